@@ -1,0 +1,144 @@
+//! One pass of the model over some rows.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Draw, Fault, Limits, Sampled, Stage};
+
+/// The positions in one page of the KV cache.
+pub const PAGE_TOKENS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct TokenId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PageId(pub u32);
+
+/// Where a back end keeps the token that it last drew for a sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Slot(pub u32);
+
+/// Whether a token came with the prompt or was generated. The two take different kernels, so a
+/// token keeps its role when it is replayed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Prompt,
+    Generated,
+}
+
+impl From<Role> for Stage {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Prompt => Self::Prompt,
+            Role::Generated => Self::Generated,
+        }
+    }
+}
+
+/// Rows of one role, from any number of sequences, each sequence in one span.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub role: Role,
+    pub spans: Vec<Span>,
+}
+
+/// Consecutive positions of one sequence.
+#[derive(Clone, Debug)]
+pub struct Span {
+    pub slot: Slot,
+    /// The position of the first row. The cache holds every earlier one.
+    pub start: usize,
+    pub input: Input,
+    /// The sequence's pages, from position 0 to at least the span's last row.
+    pub pages: Vec<PageId>,
+    pub want: Want,
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Tokens(Vec<TokenId>),
+    /// One row: the token last drawn in this slot, which the host may not have seen yet.
+    Drawn,
+}
+
+#[derive(Clone, Debug)]
+pub enum Want {
+    Nothing,
+    /// A token drawn after the last row. It is also kept in the span's slot.
+    Token(Draw),
+    /// The logits after every row.
+    Logits,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Output {
+    Nothing,
+    Token(Sampled),
+    /// Row after row, each as long as the vocabulary.
+    Logits(Vec<f32>),
+    /// A token was wanted, but a logit was NaN or infinite. The slot holds token 0.
+    NotFinite,
+}
+
+impl Span {
+    pub fn rows(&self) -> usize {
+        match &self.input {
+            Input::Tokens(tokens) => tokens.len(),
+            Input::Drawn => 1,
+        }
+    }
+
+    /// The length of the sequence once the span has run.
+    pub fn end(&self) -> usize {
+        self.start + self.rows()
+    }
+
+    /// How many of its last rows go through the head.
+    pub fn outputs(&self) -> usize {
+        match self.want {
+            Want::Nothing => 0,
+            Want::Token(_) => 1,
+            Want::Logits => self.rows(),
+        }
+    }
+}
+
+impl Step {
+    pub fn rows(&self) -> usize {
+        self.spans.iter().map(Span::rows).sum()
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.spans.iter().map(Span::outputs).sum()
+    }
+
+    /// Refuses a step that would reach outside a back end's buffers.
+    pub fn check(&self, limits: &Limits, vocab: usize) -> Result<(), Fault> {
+        let require = |holds: bool, what: &str| match holds {
+            true => Ok(()),
+            false => Err(Fault::BadStep(what.to_owned())),
+        };
+        require((1..=limits.outputs).contains(&self.spans.len()), "no spans, or too many")?;
+        require(self.rows() <= limits.rows(self.role), "too many rows")?;
+        require(self.outputs() <= limits.outputs, "too many outputs")?;
+        let known = |token: TokenId| (token.0 as usize) < vocab;
+        for span in &self.spans {
+            require(span.rows() > 0, "an empty span")?;
+            require((span.slot.0 as usize) < limits.slots, "a slot out of range")?;
+            require(span.end() <= limits.capacity.context, "a position past the context")?;
+            require(span.end() <= span.pages.len() * PAGE_TOKENS, "too few pages")?;
+            let in_cache = |page: &PageId| (page.0 as usize) < limits.capacity.pages;
+            require(span.pages.iter().all(in_cache), "a page out of range")?;
+            if let Input::Tokens(tokens) = &span.input {
+                require(tokens.iter().copied().all(known), "a token outside the vocabulary")?;
+            }
+            if let Want::Token(draw) = &span.want {
+                let list = &draw.adjustments;
+                require(list.is_sorted_by(|a, b| a.token < b.token), "unsorted adjustments")?;
+                require(list.iter().all(|a| known(a.token)), "an adjustment for no token")?;
+            }
+        }
+        Ok(())
+    }
+}
