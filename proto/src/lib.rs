@@ -1,1 +1,17 @@
-//! lazaret-proto
+//! All that a node and a coordinator share: the gRPC types, generated from `lazaret/v1/*.proto`,
+//! and the way that channels are set up. It depends on nothing else in the workspace.
+
+mod channel;
+mod redact;
+mod version;
+
+mod generated {
+    tonic::include_proto!("lazaret.v1");
+}
+
+pub use channel::{
+    AddressError, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, coordinator_client, coordinator_service,
+    describe, endpoint, node_client, node_service, serve_node,
+};
+pub use generated::*;
+pub use version::{OLDEST_PROTOCOL, PROTOCOL, common_protocol};
