@@ -1,0 +1,258 @@
+//! The [`Backend`] itself: loading, and the course of one step.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lazaret_backend::{
+    Backend, Device, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory, Output,
+    PAGE_TOKENS, Plan, Span, Stage, Step, TokenId, Usage, Want,
+};
+use lazaret_cpu_kernels::{Heads, KvCache, PAGE, Pool, Segment, plain};
+use lazaret_graph::{Graph, Op, Value};
+
+use crate::pass::Pass;
+use crate::values::Values;
+use crate::weights::Weights;
+use crate::{host, sampler};
+
+const _: () = assert!(PAGE == PAGE_TOKENS);
+
+const ROWS: usize = 512;
+const OUTPUTS: usize = 128;
+const SLOTS: usize = 1024;
+const MOST_THREADS: usize = 1024;
+
+/// Enough cache for a few conversations at once, even when the model's context is short.
+const PREFERRED_TOKENS: usize = 32_768;
+
+#[derive(Clone, Debug, Default)]
+pub struct CpuOptions {
+    /// By default, [`crate::default_threads`].
+    pub threads: Option<usize>,
+    pub kv: KvRequest,
+    pub flags: Flags,
+}
+
+/// A model on the CPU. A step runs inside [`Backend::submit`], on the caller's thread and the
+/// pool's, so [`Backend::collect`] never waits.
+pub struct CpuBackend {
+    graph: Arc<Graph>,
+    device: Device,
+    limits: Limits,
+    plan: Plan,
+    /// The value that the head leaves for the sampler.
+    logits: Value,
+    weights: Weights,
+    pool: Pool,
+    cache: KvCache,
+    values: Values,
+    /// The token last drawn in each slot.
+    drawn: Vec<TokenId>,
+    finished: Option<Vec<Output>>,
+    meter: Meter,
+}
+
+/// The work of each variant.
+#[derive(Default)]
+struct Meter {
+    usage: HashMap<&'static str, Usage>,
+    profiling: bool,
+}
+
+impl Meter {
+    /// Runs `kernel`, which returns the bytes that it read.
+    fn record(&mut self, name: &'static str, kernel: impl FnOnce() -> u64) {
+        let began = self.profiling.then(Instant::now);
+        let usage = self.usage.entry(name).or_default();
+        usage.bytes += kernel();
+        usage.dispatches += 1;
+        usage.seconds += began.map_or(0.0, |began| began.elapsed().as_secs_f64());
+    }
+}
+
+impl CpuBackend {
+    pub fn open(graph: Arc<Graph>, options: &CpuOptions) -> Result<Self, LoadError> {
+        let threads = options.threads.unwrap_or_else(host::default_threads);
+        if !(1..=MOST_THREADS).contains(&threads) {
+            let advice = format!("give --threads a number from 1 to {MOST_THREADS}");
+            return Err(LoadError::Unsupported(format!(
+                "cannot run on {threads} threads: {advice}"
+            )));
+        }
+        let Some(&Op::Sample(logits)) = graph.head.last() else {
+            return Err(LoadError::Unsupported("the model does not end by drawing a token".into()));
+        };
+        let (device, values) = (host::device(), Values::new(&graph));
+        let memory = Memory {
+            free: host::free_memory(),
+            fixed: graph.weight_bytes() + values.bytes(&graph, ROWS, OUTPUTS),
+            preferred_tokens: PREFERRED_TOKENS,
+        };
+        let capacity = options.kv.fit(&graph, &device.id, memory)?;
+        let shape = graph.attention;
+        let heads = Heads { query: shape.heads, kv: shape.kv_heads, dim: shape.head_dim };
+        Ok(Self {
+            limits: Limits {
+                capacity,
+                prompt_rows: ROWS,
+                generated_rows: ROWS,
+                outputs: OUTPUTS,
+                slots: SLOTS,
+                steps_in_flight: 1,
+            },
+            plan: Plan::new(&graph, &device, &options.flags),
+            logits,
+            weights: Weights::new(Arc::clone(&graph)),
+            pool: Pool::new(threads).map_err(no_room_for("its threads"))?,
+            cache: KvCache::new(capacity.pages, shape.layers, heads)
+                .map_err(no_room_for("the KV cache"))?,
+            drawn: vec![TokenId(0); SLOTS],
+            finished: None,
+            meter: Meter::default(),
+            graph,
+            device,
+            values,
+        })
+    }
+
+    /// Fills the cache with NaN, so that a check can show that no unwritten position is read.
+    pub fn poison_cache(&mut self) {
+        self.cache.poison();
+    }
+
+    fn require_idle(&self) -> Result<(), Fault> {
+        match self.finished {
+            Some(_) => Err(Fault::BadStep("the last step has not been collected".to_owned())),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs the model, and leaves the logits of the rows that want an output.
+    fn forward(&mut self, step: &Step) {
+        let (graph, rope) = (&*self.graph, &self.graph.rope);
+        let (mut tokens, mut wanted) = (Vec::new(), Vec::new());
+        for span in &step.spans {
+            match &span.input {
+                Input::Tokens(given) => tokens.extend_from_slice(given),
+                Input::Drawn => tokens.push(self.drawn[span.slot.0 as usize]),
+            }
+            wanted.extend(tokens.len() - span.outputs()..tokens.len());
+        }
+        let batch: Vec<_> = step.spans.iter().map(segment).collect();
+        let turns = Segment::places(&batch)
+            .flat_map(|(_, position)| plain::turns(position, &rope.frequencies, rope.magnitude))
+            .collect();
+        self.values.set_rows(tokens.len());
+        let Self { weights, pool, cache, values, .. } = self;
+        let routes = Vec::new();
+        let mut pass = Pass { graph, weights, pool, cache, values, batch, tokens, turns, routes };
+
+        let mut run = |pass: &mut Pass, stage: Stage| {
+            for binding in self.plan.bindings(stage) {
+                let ops = &Plan::ops(graph, stage)[binding.ops.clone()];
+                if !matches!(ops, [Op::Sample(_)]) {
+                    self.meter.record(binding.variant.name, || {
+                        pass.run(binding, ops);
+                        ops.iter().map(|op| pass.bytes_read(op)).sum()
+                    });
+                }
+            }
+        };
+        run(&mut pass, step.role.into());
+        pass.values.keep(graph.residual, &wanted);
+        if !wanted.is_empty() {
+            run(&mut pass, Stage::Head);
+        }
+    }
+
+    fn outputs(&mut self, step: &Step) -> Vec<Output> {
+        let mut logits = self.values.get(self.logits);
+        let mut outputs = Vec::new();
+        for span in &step.spans {
+            let own;
+            (own, logits) = logits.split_at(span.outputs() * self.graph.vocab);
+            outputs.push((span, own, Output::Nothing));
+        }
+        let mut fill = || {
+            self.pool.chunks(&mut outputs, 1, |_, task| {
+                let (span, logits, output) = &mut task[0];
+                *output = match &span.want {
+                    Want::Nothing => Output::Nothing,
+                    Want::Logits => Output::Logits(logits.to_vec()),
+                    Want::Token(draw) => {
+                        let uncounted = matches!(span.input, Input::Drawn)
+                            .then(|| self.drawn[span.slot.0 as usize]);
+                        sampler::sample(logits, draw, uncounted, span.end())
+                            .map_or(Output::NotFinite, Output::Token)
+                    }
+                };
+            });
+            0
+        };
+        let draws = step.spans.iter().any(|span| matches!(span.want, Want::Token(_)));
+        match self.plan.bindings(Stage::Head).last() {
+            Some(sampler) if draws => self.meter.record(sampler.variant.name, fill),
+            _ => drop(fill()),
+        }
+        for (span, _, output) in &outputs {
+            match output {
+                Output::Token(sampled) => self.drawn[span.slot.0 as usize] = sampled.token,
+                Output::NotFinite => self.drawn[span.slot.0 as usize] = TokenId(0),
+                Output::Nothing | Output::Logits(_) => {}
+            }
+        }
+        outputs.into_iter().map(|(_, _, output)| output).collect()
+    }
+}
+
+fn segment(span: &Span) -> Segment {
+    let pages = span.pages.iter().map(|page| page.0 as usize).collect();
+    Segment { start: span.start, rows: span.rows(), pages }
+}
+
+fn no_room_for(what: &str) -> impl Fn(io::Error) -> Fault {
+    move |error| Fault::OutOfMemory(format!("the CPU back end has no room for {what}: {error}"))
+}
+
+impl Backend for CpuBackend {
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    fn set_flags(&mut self, flags: &Flags) -> Result<(), Fault> {
+        self.require_idle()?;
+        self.plan = Plan::new(&self.graph, &self.device, flags);
+        Ok(())
+    }
+
+    fn submit(&mut self, step: &Step) -> Result<(), Fault> {
+        self.require_idle()?;
+        step.check(&self.limits, self.graph.vocab)?;
+        self.forward(step);
+        self.finished = Some(self.outputs(step));
+        self.pool.rest();
+        Ok(())
+    }
+
+    fn collect(&mut self, _limit: Duration) -> Result<Vec<Output>, Fault> {
+        self.finished.take().ok_or_else(|| Fault::BadStep("no step was submitted".to_owned()))
+    }
+
+    fn take_usage(&mut self) -> BTreeMap<String, Usage> {
+        self.meter.usage.drain().map(|(name, usage)| (name.to_owned(), usage)).collect()
+    }
+
+    fn set_profiling(&mut self, on: bool) {
+        self.meter.profiling = on;
+    }
+}

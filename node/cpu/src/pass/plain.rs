@@ -1,0 +1,117 @@
+//! The plain variants: each operation by itself.
+
+use lazaret_cpu_kernels::{Segment, plain};
+use lazaret_graph::{MatMul, Op, RopePairing, Value};
+
+use super::Pass;
+
+/// The floats that are worth waking another thread for, in an operation that reads each once.
+const GRAIN: usize = 16_384;
+
+/// A task's share of such an operation: whole vectors of `width`.
+fn grain(width: usize) -> usize {
+    GRAIN.next_multiple_of(width)
+}
+
+impl Pass<'_> {
+    pub(super) fn plain(&mut self, op: &Op) {
+        let Self { graph, weights, pool, cache, values, batch, .. } = self;
+        match *op {
+            Op::Embed(embed) => values.update(embed.out, |_, out| {
+                let table = weights.stored(embed.table, 0);
+                for (token, out) in self.tokens.iter().zip(out.chunks_mut(table.cols)) {
+                    table.kind.dequantise(table.row(token.0 as usize), out);
+                }
+            }),
+            Op::Norm(norm) => values.produce(op, norm.out, |values, out| {
+                let (input, weight) = (values.get(norm.input), weights.vector(norm.weight));
+                let size = grain(weight.len());
+                pool.chunks(out, size, |index, out| {
+                    out.copy_from_slice(&input[index * size..][..out.len()]);
+                    out.chunks_mut(weight.len()).for_each(|x| plain::norm(x, weight, norm.epsilon));
+                });
+            }),
+            Op::HeadNorm(norm) => values.update(norm.value, |_, out| {
+                let weight = weights.vector(norm.weight);
+                out.chunks_mut(weight.len()).for_each(|x| plain::norm(x, weight, norm.epsilon));
+            }),
+            Op::MatMul(product) => self.plain_matmul(op, product),
+            Op::Rope(value) => self.plain_rope(value),
+            Op::KvWrite(write) => {
+                let width = graph.width(write.k);
+                let rows = values.get(write.k).chunks(width).zip(values.get(write.v).chunks(width));
+                for ((pages, position), (k, v)) in Segment::places(batch).zip(rows) {
+                    cache.write(write.layer, pages, position, k, v);
+                }
+            }
+            Op::Attention(attention) => values.produce(op, attention.out, |values, out| {
+                plain::attention(pool, cache, attention.layer, batch, values.get(attention.q), out);
+            }),
+            Op::Add(add) => values.update(add.into, |values, into| {
+                plain::add_scaled(into, 1.0, values.get(add.value));
+            }),
+            Op::SwiGlu(glu) => values.produce(op, glu.out, |values, out| {
+                let (gate, up) = (values.get(glu.gate), values.get(glu.up));
+                pool.chunks(out, GRAIN, |index, out| {
+                    plain::swiglu(&gate[index * GRAIN..], &up[index * GRAIN..], out);
+                });
+            }),
+            Op::Route(route) => {
+                let rows = values.get(route.logits).chunks(graph.width(route.logits));
+                let choose = |logits| plain::route(logits, graph.experts_used, route.renormalise);
+                self.routes = rows.flat_map(choose).collect();
+            }
+            Op::ExpertMatMul(product) => self.plain_expert_matmul(op, product),
+            Op::ExpertSum(sum) => values.produce(op, sum.out, |values, out| {
+                let (input, width) = (values.get(sum.input), graph.width(sum.out));
+                pool.chunks(out, width, |row, out| {
+                    out.fill(0.0);
+                    for choice in row * graph.experts_used..(row + 1) * graph.experts_used {
+                        plain::add_scaled(out, self.routes[choice].1, &input[choice * width..]);
+                    }
+                });
+            }),
+            // The back end draws tokens itself, once the head has run.
+            Op::Sample(_) => {}
+        }
+    }
+
+    fn plain_matmul(&mut self, op: &Op, product: MatMul) {
+        let matrix = self.weights.stored(product.weight, 0);
+        self.values.produce(op, product.out, |values, out| {
+            let inputs: Vec<_> = values.get(product.input).chunks(matrix.cols).collect();
+            let mut rows: Vec<_> = out.chunks_mut(matrix.rows).collect();
+            plain::matmul(self.pool, matrix, &inputs, &mut rows);
+            if let Some(bias) = product.bias.map(|id| self.weights.vector(id)) {
+                rows.into_iter().for_each(|row| plain::add_scaled(row, 1.0, bias));
+            }
+        });
+    }
+
+    fn plain_expert_matmul(&mut self, op: &Op, product: MatMul) {
+        let tensor = self.graph.tensor(product.weight);
+        let choices_per_input = self.graph.experts_used / self.graph.vectors_per_row(product.input);
+        self.values.produce(op, product.out, |values, out| {
+            let input = values.get(product.input);
+            let mut by_expert: Vec<_> = (0..tensor.matrices).map(|_| (vec![], vec![])).collect();
+            for (choice, out) in out.chunks_mut(tensor.rows).enumerate() {
+                let (inputs, outs) = &mut by_expert[self.routes[choice].0];
+                inputs.push(&input[choice / choices_per_input * tensor.cols..][..tensor.cols]);
+                outs.push(out);
+            }
+            for (expert, (inputs, outs)) in by_expert.iter_mut().enumerate() {
+                plain::matmul(self.pool, self.weights.stored(product.weight, expert), inputs, outs);
+            }
+        });
+    }
+
+    fn plain_rope(&mut self, value: Value) {
+        let (dim, width) = (self.graph.attention.head_dim, self.graph.width(value));
+        let halves = self.graph.rope.pairing == RopePairing::Halves;
+        self.values.update(value, |_, out| {
+            for (row, turns) in out.chunks_mut(width).zip(self.turns.chunks(dim / 2)) {
+                row.chunks_mut(dim).for_each(|head| plain::rope(head, turns, halves));
+            }
+        });
+    }
+}
