@@ -29,8 +29,8 @@ pub enum Problem {
     NotAModel,
     #[error("is missing: it is shard {number} of {count}, and all must be in one folder")]
     MissingShard { number: usize, count: usize },
-    #[error("has a header that claims {count} {what}, more than {room}: the file is damaged")]
-    Implausible { count: u64, what: &'static str, room: &'static str },
+    #[error("has a header that claims {count} {what}, which no model has: the file is damaged")]
+    Implausible { count: u64, what: &'static str },
     #[error("has the {what} {name:?}, which is not supported (supported: {supported})")]
     Unsupported { what: &'static str, name: String, supported: String },
     #[error("has no {what} {name:?}")]
@@ -38,7 +38,7 @@ pub enum Problem {
     #[error("needs {} of memory to join its experts, and {} is free: use a GGUF file of it",
         Size(*needed), Size(*free))]
     ExpertsDoNotFit { needed: u64, free: u64 },
-    #[error("is not a valid model: {0}")]
+    #[error("cannot be loaded: {0}")]
     Invalid(String),
 }
 

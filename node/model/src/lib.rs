@@ -1,16 +1,25 @@
 //! Model files to a [`lazaret_graph::Graph`] and a model card: the GGUF and safetensors readers,
 //! the architectures, and seeded random models for tests and benchmarks.
 //!
-//! Depends on the graph and the weight formats. It has no network, no async runtime and no device.
-#![allow(dead_code)]
+//! Depends on the graph alone. It has no network, no async runtime and no device.
 
 mod architectures;
+mod card;
 mod config;
 mod decoder;
 mod error;
+mod folder;
+mod gguf;
+mod hash;
+mod mapped;
+mod model;
 mod rope;
+mod settings;
 pub mod synthetic;
+mod tokenizer;
 mod weights;
 
+pub use card::{Card, SamplingDefaults};
 pub use error::{ModelError, Problem};
+pub use model::{LoadOptions, Model};
 pub use rope::RopeOverride;

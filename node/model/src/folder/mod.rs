@@ -1,0 +1,45 @@
+//! A folder as transformers saves it: `config.json`, safetensors, and the tokenizer's files.
+
+mod card;
+mod config;
+mod tensors;
+mod tokenizer;
+
+use std::path::Path;
+
+use crate::mapped::Mapped;
+use crate::settings::Settings;
+use crate::{LoadOptions, Model, ModelError, Problem};
+
+pub(crate) fn open(folder: &Path, options: &LoadOptions) -> Result<Model, ModelError> {
+    let file = optional(folder, "config.json")?.ok_or_else(|| Problem::NotAModel.at(folder))?;
+    let in_config = |problem: Problem| problem.at(&file.path);
+    let settings = Settings::parse(&file.bytes).map_err(in_config)?;
+    let (architecture, config) = config::read(&settings).map_err(in_config)?;
+    config.check().map_err(in_config)?;
+    let tied = settings.or("tie_word_embeddings", false).map_err(in_config)?;
+
+    let (mut tensors, mut files) = tensors::open(folder, tied)?;
+    let card = card::read(folder, &settings, config.vocab)?;
+    let graph = (tensors.check_room_for_experts())
+        .and_then(|()| options.graph(architecture, config, &mut tensors))
+        .map_err(|problem| problem.at(folder))?;
+    files.push(file);
+    Ok(Model { graph, card, files })
+}
+
+fn optional(folder: &Path, name: &str) -> Result<Option<Mapped>, ModelError> {
+    let path = folder.join(name);
+    // A link that leads nowhere is a damaged cache, which is an error and not an absent file.
+    path.symlink_metadata().is_ok().then(|| Mapped::open(&path)).transpose()
+}
+
+/// Reads a JSON file that a folder need not have. Without it there are no settings.
+fn with_json<T>(
+    folder: &Path,
+    name: &str,
+    read: impl FnOnce(Settings) -> Result<T, Problem>,
+) -> Result<T, ModelError> {
+    let settings = optional(folder, name)?.map(|file| Settings::parse(&file.bytes)).transpose();
+    settings.and_then(|found| read(found.unwrap_or_default())).map_err(|p| p.at(&folder.join(name)))
+}

@@ -1,0 +1,107 @@
+//! GGUF: one file, or shards named `NAME-00001-of-00003.gguf`.
+
+mod card;
+mod config;
+mod header;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use header::Header;
+use lazaret_graph::Tensor;
+
+use crate::architectures::Architecture;
+use crate::error::require;
+use crate::mapped::Mapped;
+use crate::weights::{Wanted, Weights};
+use crate::{LoadOptions, Model, ModelError, Problem};
+
+#[derive(Default)]
+struct Tensors(BTreeMap<String, Tensor>);
+
+pub(crate) fn open(path: &Path, options: &LoadOptions) -> Result<Model, ModelError> {
+    let given = Mapped::open(path)?;
+    let header = Header::parse(&given.bytes).map_err(|problem| problem.at(path))?;
+    let (name, shards) = name_and_shards(path, &header).map_err(|problem| problem.at(path))?;
+
+    let (mut first, mut files, mut tensors) = (header, vec![given], Tensors::default());
+    if shards.is_empty() {
+        tensors.take_from(&mut first).map_err(|problem| problem.at(path))?;
+    } else {
+        files.clear();
+    }
+    for (index, shard) in shards.iter().enumerate() {
+        let file = Mapped::open_shard(shard, index + 1, shards.len())?;
+        let mut header = shard_header(&file, index, shards.len()).map_err(|p| p.at(shard))?;
+        tensors.take_from(&mut header).map_err(|problem| problem.at(shard))?;
+        files.push(file);
+        if index == 0 {
+            first = header;
+        }
+    }
+
+    let build = || {
+        let stated: String = first.settings.required("general.architecture")?;
+        let architecture = Architecture::named(&stated)?;
+        let config = config::read(&first.settings, architecture, &mut tensors)?;
+        let graph = options.graph(architecture, config, &mut tensors)?;
+        Ok(Model { card: card::read(&first, name, graph.vocab)?, graph, files })
+    };
+    build().map_err(|problem: Problem| problem.at(path))
+}
+
+/// The model's name, and the paths of its shards if it has several.
+fn name_and_shards(path: &Path, header: &Header) -> Result<(String, Vec<PathBuf>), Problem> {
+    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = file_name.strip_suffix(".gguf").unwrap_or(&file_name);
+    let count: u16 = header.settings.or("split.count", 1)?;
+    if count <= 1 {
+        return Ok((stem.to_owned(), Vec::new()));
+    }
+    let suffix = |index: u16| format!("-{:05}-of-{count:05}", u32::from(index) + 1);
+    let own_suffix = suffix(header.settings.required("split.no")?);
+    let Some(name) = stem.strip_suffix(&own_suffix) else {
+        return Err(Problem::Invalid(format!(
+            "it is one of {count} shards, which are found by name: end its name in {own_suffix}.gguf"
+        )));
+    };
+    let shard = |index| path.with_file_name(format!("{name}{}.gguf", suffix(index)));
+    Ok((name.to_owned(), (0..count).map(shard).collect()))
+}
+
+fn shard_header(file: &Mapped, index: usize, count: usize) -> Result<Header, Problem> {
+    let header = Header::parse(&file.bytes)?;
+    let stated: (u16, u16) =
+        (header.settings.or("split.no", 0)?, header.settings.or("split.count", 1)?);
+    let (stated_index, stated_count) = (usize::from(stated.0), usize::from(stated.1));
+    require!(
+        (stated_index, stated_count) == (index, count),
+        "its header says that it is shard {} of {stated_count}",
+        stated_index + 1
+    );
+    Ok(header)
+}
+
+impl Tensors {
+    fn take_from(&mut self, header: &mut Header) -> Result<(), Problem> {
+        for tensor in header.tensors.drain(..) {
+            require!(
+                !self.0.contains_key(&tensor.name),
+                "the tensor {:?} comes twice",
+                tensor.name
+            );
+            self.0.insert(tensor.name.clone(), tensor);
+        }
+        Ok(())
+    }
+}
+
+impl Weights for Tensors {
+    fn take(&mut self, wanted: &Wanted) -> Result<Option<Tensor>, Problem> {
+        Ok(self.0.remove(&wanted.gguf_name()))
+    }
+
+    fn left_over(&self) -> Option<&str> {
+        self.0.keys().next().map(String::as_str)
+    }
+}
