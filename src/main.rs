@@ -1,5 +1,10 @@
 //! The `lazaret` command. Each subcommand is one file, which parses options and calls a crate.
 
+mod bench;
+mod engine;
+mod node;
+mod node_options;
+mod plan;
 mod process;
 
 use std::process::ExitCode;
@@ -16,11 +21,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Runs models on this machine for one or more coordinators
+    Node(node::Args),
+    /// Shows which kernel would run each of a model's operations, without loading it
+    Plan(plan::Args),
+    /// Measures prompt and generation speed, as llama-bench does
+    Bench(bench::Args),
+    #[command(name = lazaret_worker::ENGINE_COMMAND, hide = true)]
+    Engine,
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Node(args) => node::run(args),
+            Self::Plan(args) => plan::run(args),
+            Self::Bench(args) => bench::run(args),
+            Self::Engine => engine::run(),
         }
     }
 }

@@ -54,7 +54,7 @@ impl Request {
     }
 
     /// Refuses what a back end could not run, and brings the rest within its range.
-    pub(crate) fn checked(mut self, context: usize, vocab: usize) -> Result<Self, Refusal> {
+    pub fn checked(mut self, context: usize, vocab: usize) -> Result<Self, Refusal> {
         require(!self.prompt.is_empty(), "the prompt has no tokens")?;
         let tokens = self.prompt.len() + self.generated.len();
         // An answer cut off here by a smaller context would not be the one that was begun.

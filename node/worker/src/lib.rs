@@ -1,1 +1,26 @@
-//! lazaret-worker
+//! A node: one supervised engine process for each model, the gRPC service in front of them, and the
+//! links to its coordinators. Depends on the engine, the loader and the protocol, never on
+//! `coordinator/`.
+//!
+//! ```text
+//! service ─orders─▶ supervisor ─pipe─▶ child (engine)
+//!    ▲─updates, by request─┘└─status─▶ join ─▶ coordinators
+//! ```
+
+mod answer;
+mod child;
+mod convert;
+mod join;
+mod messages;
+mod node;
+mod pipe;
+mod process;
+mod report;
+mod service;
+mod session;
+mod starter;
+mod supervisor;
+
+pub use child::run_engine;
+pub use node::{Config, NodeError, ServedModel, run};
+pub use process::ENGINE_COMMAND;

@@ -1,0 +1,75 @@
+//! Same request, same bits: through the real engine, a request's tokens and log-probabilities are
+//! those that it gets alone, whatever else is going on. Each test also shows, from the steps that
+//! reached the device, that its condition really arose.
+#![allow(clippy::unwrap_used)]
+
+mod bench;
+mod conditions;
+mod requests;
+mod subject;
+mod watched;
+
+/// Every condition as a test of each of `$subjects`.
+macro_rules! under_every_condition {
+    ($subjects:expr) => {
+        under_every_condition!($subjects;
+            a_request_alone_repeats_itself_and_its_seed_matters,
+            a_batch_changes_no_bit,
+            chunking_changes_no_bit,
+            the_prefix_cache_changes_no_bit,
+            preemption_changes_no_bit,
+            resuming_part_way_changes_no_bit,
+            turning_kernels_off_and_on_again_changes_no_bit
+        );
+    };
+    ($subjects:expr; $($condition:ident),+) => {$(
+        #[test]
+        fn $condition() {
+            $subjects.iter().for_each(crate::conditions::$condition);
+        }
+    )+};
+}
+
+mod cpu {
+    use std::sync::{Arc, LazyLock};
+
+    use lazaret_backend::{Backend, BackendKind, Flags};
+    use lazaret_cpu::{CpuBackend, CpuOptions};
+    use lazaret_graph::{Graph, WeightType};
+    use lazaret_model::synthetic::{Mix, Shape};
+
+    use crate::subject::{Effort, KV, Subject};
+
+    pub fn open(graph: Arc<Graph>, flags: Flags, threads: usize) -> Box<dyn Backend> {
+        let options = CpuOptions { threads: Some(threads), kv: KV, flags };
+        Box::new(CpuBackend::open(graph, &options).unwrap())
+    }
+
+    static SUBJECTS: LazyLock<[Subject; 5]> = LazyLock::new(|| {
+        let (tuned, plain) = (Flags::default, Flags::all_off(BackendKind::Cpu));
+        [
+            (Shape::TINY_QWEN3, Mix::Q4KM, tuned(), Effort::Full),
+            (Shape::TINY_QWEN3MOE, Mix::Cycle, tuned(), Effort::Full),
+            (Shape::TINY_QWEN2, WeightType::BF16.into(), tuned(), Effort::Light),
+            (Shape::TINY_QWEN3MOE, WeightType::F32.into(), tuned(), Effort::Light),
+            (Shape::TINY_LLAMA, WeightType::Q8_0.into(), plain, Effort::Light),
+        ]
+        .map(|(shape, mix, flags, effort)| {
+            Subject::new(shape, mix, flags, effort, |graph, flags| open(graph, flags, 1))
+        })
+    });
+
+    under_every_condition!(SUBJECTS);
+
+    #[test]
+    fn the_number_of_threads_changes_no_bit() {
+        for subject in SUBJECTS.iter() {
+            for threads in [2, 3, 7] {
+                let mut run =
+                    subject.run_on(open(subject.graph.clone(), subject.flags.clone(), threads));
+                run.add(0..4);
+                run.finish_and_compare(&format!("on {threads} threads"));
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Choosing a device, and opening its back end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lazaret_backend::{Backend, Device, LoadError};
+use lazaret_cpu::{CpuBackend, CpuOptions};
+use lazaret_graph::Graph;
+use tracing::{info, warn};
+
+use crate::{DeviceChoice, Options};
+
+/// A GPU's step takes under a second, but a driver may compile a kernel on the way.
+const GPU_STEP_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A chunk of a large model's prompt can take minutes on a few busy cores.
+const CPU_STEP_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The device that a [`DeviceChoice`] comes to on this machine.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub device: Device,
+    /// Its Vulkan index. The CPU has none.
+    index: Option<usize>,
+    software: bool,
+}
+
+impl Target {
+    /// Chooses, and logs which and why.
+    pub fn choose(choice: DeviceChoice) -> Result<Self, LoadError> {
+        let (target, reason) = Self::choose_among(choice, Self::gpus)?;
+        info!("running on {} ({}): {reason}", target.device.id, target.device.name);
+        Ok(target)
+    }
+
+    /// The choice that gives this device and no other.
+    pub fn as_choice(&self) -> DeviceChoice {
+        self.index.map_or(DeviceChoice::Cpu, |index| DeviceChoice::Vulkan(Some(index)))
+    }
+
+    /// How long a step may take here before it counts as a hang.
+    pub fn step_timeout(&self) -> Duration {
+        if self.software { CPU_STEP_TIMEOUT } else { GPU_STEP_TIMEOUT }
+    }
+
+    pub fn open(
+        &self,
+        graph: Arc<Graph>,
+        options: &Options,
+    ) -> Result<Box<dyn Backend>, LoadError> {
+        let (kv, flags, trained) = (options.kv, options.flags.clone(), graph.trained_context);
+        let backend: Box<dyn Backend> = match self.index {
+            None => Box::new(CpuBackend::open(
+                graph,
+                &CpuOptions { threads: options.threads, kv, flags },
+            )?),
+            Some(_) => return Err(LoadError::NoDevice("this build has no Vulkan".into())),
+        };
+        let context = backend.limits().capacity.context;
+        if context > trained {
+            warn!(
+                "a context of {context} tokens is longer than the {trained} that the model is made \
+                 for, so long answers may be poor: see --rope-scaling"
+            );
+        } else if context < trained && kv.context.is_none() {
+            let cause = if kv.tokens.is_some() { "--kv-tokens" } else { "the free memory" };
+            warn!("the context is cut from {trained} to {context} tokens, to fit {cause}");
+        }
+        Ok(backend)
+    }
+
+    fn cpu() -> Self {
+        Self { device: lazaret_cpu::device(), index: None, software: true }
+    }
+
+    /// Best first.
+    fn gpus() -> Result<Vec<Self>, LoadError> {
+        Err(LoadError::NoDevice("this build has no Vulkan".into()))
+    }
+
+    /// `gpus` is not called for the CPU, so that a broken driver cannot get in its way.
+    fn choose_among(
+        choice: DeviceChoice,
+        gpus: impl FnOnce() -> Result<Vec<Self>, LoadError>,
+    ) -> Result<(Self, String), LoadError> {
+        let asked = "set by --device".to_owned();
+        match choice {
+            DeviceChoice::Cpu => Ok((Self::cpu(), asked)),
+            DeviceChoice::Vulkan(index) => {
+                let gpus = gpus()?;
+                let found = gpus.iter().find(|gpu| index.is_none() || gpu.index == index);
+                let found = found.ok_or_else(|| no_such_gpu(index, &gpus))?;
+                Ok((found.clone(), asked))
+            }
+            DeviceChoice::Auto => Ok(match gpus() {
+                Err(error) => (Self::cpu(), format!("no GPU can be used: {error}")),
+                Ok(gpus) if gpus.is_empty() => (Self::cpu(), "Vulkan lists no usable GPU".into()),
+                Ok(gpus) => match gpus.into_iter().find(|gpu| !gpu.software) {
+                    Some(gpu) => (gpu, "it is the best GPU here".into()),
+                    None => (Self::cpu(), "Vulkan offers only software, which is slower".into()),
+                },
+            }),
+        }
+    }
+}
+
+fn no_such_gpu(index: Option<usize>, gpus: &[Target]) -> LoadError {
+    let wanted = index.map_or("vulkan".to_owned(), |index| format!("vulkan:{index}"));
+    let others = gpus.iter().map(|gpu| format!(", {} ({})", gpu.device.id, gpu.device.name));
+    let others: String = others.collect();
+    LoadError::NoDevice(format!("there is no device {wanted}: this machine has cpu{others}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each GPU is an index, and whether it is software.
+    fn chosen(choice: &str, gpus: &[(usize, bool)]) -> String {
+        let gpu = |&(index, software): &(usize, bool)| {
+            let (id, name) = (format!("vulkan:{index}"), "G".into());
+            Target {
+                device: Device { id, name, ..lazaret_cpu::device() },
+                index: Some(index),
+                software,
+            }
+        };
+        match Target::choose_among(choice.parse().unwrap(), || Ok(gpus.iter().map(gpu).collect())) {
+            Ok((target, _)) => target.device.id,
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn auto_takes_the_best_gpu_but_never_a_software_one() {
+        assert_eq!(chosen("auto", &[(2, false), (0, false), (1, true)]), "vulkan:2");
+        assert_eq!(chosen("auto", &[(0, true)]), "cpu");
+        assert_eq!(chosen("auto", &[]), "cpu");
+    }
+
+    #[test]
+    fn auto_says_why_it_fell_back_to_the_cpu() {
+        let broken = || Err(LoadError::NoDevice("no loader".into()));
+        let (target, reason) = Target::choose_among(DeviceChoice::Auto, broken).unwrap();
+        assert_eq!(
+            (target.as_choice(), &reason[..]),
+            (DeviceChoice::Cpu, "no GPU can be used: no loader")
+        );
+    }
+
+    #[test]
+    fn a_gpu_asked_for_by_name_is_taken_or_refused_and_never_replaced() {
+        assert_eq!(chosen("vulkan", &[(0, true)]), "vulkan:0");
+        assert_eq!(chosen("vulkan:1", &[(0, false), (1, true)]), "vulkan:1");
+        let refusal = "there is no device vulkan:3: this machine has cpu, vulkan:0 (G)";
+        assert_eq!(chosen("vulkan:3", &[(0, false)]), refusal);
+    }
+}

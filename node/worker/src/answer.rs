@@ -1,0 +1,123 @@
+//! One request's replies, on their way from the supervisor to a coordinator.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use lazaret_engine::{Request, RequestId};
+use lazaret_proto::generate_reply::End;
+use lazaret_proto::{GenerateReply, Token};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio_stream::Stream;
+use tonic::Status;
+
+/// Bounds one reply, when a reader has fallen far behind.
+const MOST_TOKENS: usize = 1024;
+
+/// What a supervisor is asked to do.
+pub(crate) enum Order {
+    Generate(RequestId, Box<Request>, Updates),
+    Cancel(RequestId),
+}
+
+pub(crate) enum Update {
+    Queued { plan_hash: String },
+    Started { cached_tokens: u32 },
+    Token(Token),
+    End(End),
+}
+
+/// Unbounded, so that a slow reader never holds up the engine. `max_tokens` bounds what piles up.
+pub(crate) struct Updates(UnboundedSender<Update>);
+
+impl Updates {
+    pub fn send(&self, update: Update) {
+        // If the reader has gone, its order to cancel is already on the way.
+        let _ = self.0.send(update);
+    }
+}
+
+/// Each reply holds all that was ready when it was asked for. Dropping this cancels the request.
+pub(crate) struct Answer {
+    updates: UnboundedReceiver<Update>,
+    /// There until the request is known to have ended.
+    cancel: Option<(RequestId, UnboundedSender<Order>)>,
+}
+
+impl Answer {
+    pub fn order(id: RequestId, request: Request, orders: &UnboundedSender<Order>) -> Self {
+        let (sender, updates) = unbounded_channel();
+        // With no supervisor, the stream stops with no end, which means that the node has gone.
+        let _ = orders.send(Order::Generate(id, Box::new(request), Updates(sender)));
+        Self { updates, cancel: Some((id, orders.clone())) }
+    }
+
+    pub fn ended(end: End) -> Self {
+        let (sender, updates) = unbounded_channel();
+        Updates(sender).send(Update::End(end));
+        Self { updates, cancel: None }
+    }
+}
+
+impl Stream for Answer {
+    type Item = Result<GenerateReply, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Some(first) = ready!(self.updates.poll_recv(context)) else { return Poll::Ready(None) };
+        let mut reply = GenerateReply::default();
+        let more = std::iter::from_fn(|| self.updates.try_recv().ok());
+        for update in std::iter::once(first).chain(more).take(MOST_TOKENS) {
+            match update {
+                Update::Queued { plan_hash } => reply.plan_hash = Some(plan_hash),
+                Update::Started { cached_tokens } => reply.cached_tokens = Some(cached_tokens),
+                Update::Token(token) => reply.tokens.push(token),
+                Update::End(end) => reply.end = Some(end),
+            }
+        }
+        if reply.end.is_some() {
+            self.cancel = None;
+        }
+        Poll::Ready(Some(Ok(reply)))
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        if let Some((id, orders)) = &self.cancel {
+            let _ = orders.send(Order::Cancel(*id));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_stream::StreamExt;
+
+    use super::*;
+
+    fn ordered() -> (Answer, Updates, UnboundedReceiver<Order>) {
+        let (sender, mut orders) = unbounded_channel();
+        let answer = Answer::order(RequestId(7), Request::new(Vec::new(), 1), &sender);
+        let Ok(Order::Generate(_, _, updates)) = orders.try_recv() else { panic!("no order") };
+        (answer, updates, orders)
+    }
+
+    #[tokio::test]
+    async fn a_reader_that_fell_behind_gets_every_token_in_few_replies_and_cancels_nothing() {
+        let (answer, updates, mut orders) = ordered();
+        (0..1500).for_each(|id| updates.send(Update::Token(Token { id, ..Token::default() })));
+        updates.send(Update::End(End::Finish(1)));
+        drop(updates);
+        let replies: Vec<_> = answer.map(Result::unwrap).collect().await;
+        let shape: Vec<_> =
+            replies.iter().map(|r| (r.tokens[0].id, r.tokens.len(), r.end.is_some())).collect();
+        assert_eq!(shape, [(0, 1024, false), (1024, 476, true)]);
+        assert!(orders.try_recv().is_err());
+    }
+
+    #[test]
+    fn dropping_an_unfinished_answer_cancels_it() {
+        let (answer, _updates, mut orders) = ordered();
+        drop(answer);
+        assert!(matches!(orders.try_recv(), Ok(Order::Cancel(RequestId(7)))));
+    }
+}

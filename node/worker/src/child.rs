@@ -1,0 +1,109 @@
+//! The engine's process: loads one model, then runs requests until it fails or its node goes.
+
+use std::io::{self, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+
+use lazaret_backend::LoadError;
+use lazaret_engine::{Engine, Settings};
+use lazaret_loader::{Hashes, Target};
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::messages::{Contents, FromEngine, Launch, LoadFailure, Ready, ToEngine};
+use crate::pipe;
+use crate::process::forbid_core_dumps;
+
+/// The whole life of an engine's process, whose standard input is the pipe to its node.
+pub fn run_engine() -> io::Result<()> {
+    forbid_core_dumps()?;
+    // It would otherwise be listed as `exe`, after the link that it was started by.
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_name(c"lazaret-engine")?;
+
+    let node = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    if node.local_addr().is_err() {
+        return Err(io::Error::other("only a node starts an engine: run `lazaret serve` instead"));
+    }
+    let mut reader = BufReader::new(node.try_clone()?);
+    let launch: Launch = pipe::read(&mut reader)?;
+    let (sender, commands) = mpsc::channel();
+    thread::Builder::new().name("node-pipe".into()).spawn(move || {
+        while pipe::read(&mut reader).is_ok_and(|command| sender.send(command).is_ok()) {}
+        // The node has gone. An orderly exit would run a driver's clean-up, which can hang.
+        let _ = kill_process(getpid(), Signal::KILL);
+    })?;
+
+    let node = Node(Arc::new(Mutex::new(node)));
+    match load(&launch, &node) {
+        Ok((mut engine, ready)) => {
+            node.tell(&FromEngine::Ready(Box::new(ready)))?;
+            serve(&mut engine, &commands, &node)
+        }
+        Err(failure) => node.tell(&FromEngine::CannotLoad(failure)),
+    }
+}
+
+/// The pipe's writing end, shared with the thread that hashes.
+#[derive(Clone)]
+struct Node(Arc<Mutex<UnixStream>>);
+
+impl Node {
+    fn tell(&self, message: &FromEngine) -> io::Result<()> {
+        pipe::write(&*self.0.lock().unwrap_or_else(PoisonError::into_inner), message)
+    }
+}
+
+fn load(launch: &Launch, node: &Node) -> Result<(Engine, Ready), LoadFailure> {
+    let options = &launch.options;
+    let model = options.read(&launch.path).map_err(|e| LoadFailure::Files(e.to_string()))?;
+    let (graph, node) = (model.graph.clone(), node.clone());
+    // Not a scoped thread: a model that does not fit is refused without waiting for its hash.
+    let hashing = thread::spawn(move || {
+        let hashes = Hashes::new(&model)?;
+        let (hash, vocab) = (hashes.content(), model.graph.vocab);
+        node.tell(&FromEngine::Read(Box::new(Contents { hash, vocab, card: model.card })))?;
+        io::Result::Ok(hashes)
+    });
+
+    let target = Target::choose(options.device)?;
+    let mut backend = target.open(graph.clone(), options)?;
+    backend.warm_up().map_err(LoadError::from)?;
+    let hashes = (hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        .map_err(|error| LoadFailure::Files(format!("cannot hash this program: {error}")))?;
+
+    let step_timeout = launch.step_timeout.unwrap_or(target.step_timeout());
+    let ready = Ready {
+        plan_hash: hashes.plan(&graph, backend.device(), backend.plan()),
+        device: backend.device().clone(),
+        choice: target.as_choice(),
+        limits: backend.limits(),
+        step_timeout,
+    };
+    Ok((Engine::new(backend, graph.vocab, Settings { step_timeout, ..Settings::default() }), ready))
+}
+
+fn serve(engine: &mut Engine, commands: &Receiver<ToEngine>, node: &Node) -> io::Result<()> {
+    let mut busy = false;
+    loop {
+        // With nothing to run it sleeps here, and uses no CPU.
+        let first = if busy { None } else { Some(commands.recv().map_err(io::Error::other)?) };
+        for command in first.into_iter().chain(commands.try_iter()) {
+            match command {
+                ToEngine::Add(id, request) => {
+                    if let Err(refusal) = engine.add(id, request) {
+                        node.tell(&FromEngine::Refused(id, refusal))?;
+                    }
+                }
+                ToEngine::Cancel(id) => engine.cancel(id),
+            }
+        }
+        match engine.advance() {
+            Ok(ran) => busy = ran,
+            Err(fault) => return node.tell(&FromEngine::Failed(fault)),
+        }
+        node.tell(&FromEngine::Progress(engine.take_events(), engine.load()))?;
+    }
+}

@@ -1,0 +1,200 @@
+//! The engine's types to and from the protocol's.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use lazaret_backend::{
+    Device, Fault, Flags, Limits, LoadError, PAGE_TOKENS, Sampled, Sampling, TokenId, Variant,
+};
+use lazaret_engine::{EngineFault, Finish, Load, Refusal, Request, Scheduler};
+use lazaret_proto::generate_reply::End;
+use lazaret_proto::{self as proto, FaultKind, RefusalKind};
+
+use crate::messages::{Contents, LoadFailure};
+
+pub(crate) fn request(
+    from: proto::GenerateRequest,
+    end_tokens: &[u32],
+) -> Result<Request, Refusal> {
+    let tokens = |ids: &[u32]| ids.iter().copied().map(TokenId).collect();
+    let sampling = from.sampling.ok_or(Refusal::Invalid("the request has no sampling".into()))?;
+    Ok(Request {
+        prompt: tokens(&from.prompt),
+        generated: tokens(&from.generated),
+        max_tokens: from.max_tokens as usize,
+        end_tokens: tokens(if from.ignore_eos { &[] } else { end_tokens }),
+        sampling: Sampling {
+            temperature: sampling.temperature,
+            top_k: sampling.top_k,
+            top_p: sampling.top_p,
+            min_p: sampling.min_p,
+            repetition_penalty: sampling.repetition_penalty,
+            frequency_penalty: sampling.frequency_penalty,
+            presence_penalty: sampling.presence_penalty,
+            seed: sampling.seed,
+            choice: sampling.choice,
+            top_logprobs: sampling.top_logprobs,
+        },
+        logit_bias: from.logit_bias.into_iter().map(|(id, bias)| (TokenId(id), bias)).collect(),
+        cache_salt: from.cache_salt,
+    })
+}
+
+pub(crate) fn token(sampled: Sampled) -> proto::Token {
+    let top = sampled.top.iter().map(|&(TokenId(id), logprob)| proto::Candidate { id, logprob });
+    proto::Token { id: sampled.token.0, logprob: sampled.logprob, top: top.collect() }
+}
+
+pub(crate) fn finish(finish: Finish) -> End {
+    End::Finish(match finish {
+        Finish::EndToken => proto::Finish::EndToken.into(),
+        Finish::Length => proto::Finish::Length.into(),
+    })
+}
+
+pub(crate) fn refusal(refusal: &Refusal) -> End {
+    let kind = match refusal {
+        Refusal::QueueFull(_) => RefusalKind::Overloaded,
+        Refusal::TooLong { .. } | Refusal::Invalid(_) => RefusalKind::Invalid,
+    };
+    End::Refusal(proto::Refusal { kind: kind.into(), detail: refusal.to_string() })
+}
+
+pub(crate) fn not_ready(why: &str) -> End {
+    End::Refusal(proto::Refusal { kind: RefusalKind::NotReady.into(), detail: why.to_owned() })
+}
+
+/// A fault that has just happened.
+pub(crate) fn fault(kind: FaultKind, detail: impl ToString) -> proto::Fault {
+    let unix_millis = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+    proto::Fault { kind: kind.into(), detail: detail.to_string(), unix_millis }
+}
+
+pub(crate) fn engine_fault(from: &EngineFault) -> proto::Fault {
+    match from {
+        EngineFault::Backend(cause) => fault(fault_kind(cause), from),
+        EngineFault::NotFinite(_) => fault(FaultKind::Nan, from),
+    }
+}
+
+pub(crate) fn load_failure(from: &LoadFailure) -> proto::Fault {
+    let kind = match from {
+        LoadFailure::Device(LoadError::Fault(cause)) => fault_kind(cause),
+        LoadFailure::Device(LoadError::NoDevice(_)) => FaultKind::DeviceLost,
+        LoadFailure::Device(LoadError::DoesNotFit { .. }) => FaultKind::OutOfMemory,
+        LoadFailure::Device(LoadError::Unsupported(_)) | LoadFailure::Files(_) => FaultKind::Crash,
+    };
+    fault(kind, from)
+}
+
+fn fault_kind(fault: &Fault) -> FaultKind {
+    match fault {
+        Fault::DeviceLost(_) => FaultKind::DeviceLost,
+        Fault::Hang(_) => FaultKind::Hang,
+        Fault::OutOfMemory(_) => FaultKind::OutOfMemory,
+        Fault::Kernel(_) => FaultKind::Kernel,
+        Fault::BadStep(_) => FaultKind::Crash,
+    }
+}
+
+pub(crate) fn card(contents: &Contents) -> proto::ModelCard {
+    let card = contents.card.clone();
+    proto::ModelCard {
+        tokenizer_json: card.tokenizer_json,
+        chat_template: card.chat_template,
+        bos_token: card.bos_token,
+        eos_token: card.eos_token,
+        add_bos: card.add_bos,
+        end_tokens: card.end_tokens,
+        vocabulary: contents.vocab as u32,
+        sampling_defaults: Some(proto::SamplingDefaults {
+            temperature: card.sampling.temperature,
+            top_k: card.sampling.top_k,
+            top_p: card.sampling.top_p,
+            min_p: card.sampling.min_p,
+            repetition_penalty: card.sampling.repetition_penalty,
+        }),
+    }
+}
+
+pub(crate) fn load(load: Load, limits: &Limits) -> proto::Load {
+    let tokens = |pages: usize| (pages * PAGE_TOKENS) as u64;
+    proto::Load {
+        running: load.running as u32,
+        waiting: load.waiting as u32,
+        slots: Scheduler::streams(limits) as u32,
+        kv_tokens_used: tokens(limits.capacity.pages.saturating_sub(load.available_pages)),
+        kv_tokens: tokens(limits.capacity.pages),
+    }
+}
+
+pub(crate) fn device(device: &Device) -> proto::Device {
+    let Device { id, name, class, .. } = device.clone();
+    proto::Device { id, name, class }
+}
+
+pub(crate) fn kernels(device: &Device, flags: &Flags) -> BTreeMap<String, proto::Kernel> {
+    let kernel = |variant: &Variant| {
+        let lacking = variant.needs.iter().find(|need| !device.features.contains(need));
+        let reason = match (flags.get(variant.name), lacking, variant.builds_on) {
+            (Some(false), ..) => "set on the node by --kernel".into(),
+            (_, Some(need), _) => format!("the device lacks {need:?}").to_lowercase(),
+            (.., Some(base)) if !flags.allow(variant) => {
+                format!("it builds on {base}, which is off")
+            }
+            (Some(true), ..) => "set on the node by --kernel".into(),
+            (None, ..) => "the default".into(),
+        };
+        let on = flags.allow(variant) && lacking.is_none();
+        (variant.name.to_owned(), proto::Kernel { on, reason })
+    };
+    device.backend.tuned().iter().map(kernel).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use lazaret_backend::{BackendKind, Feature};
+    use lazaret_engine::RequestId;
+
+    use super::*;
+
+    #[test]
+    fn each_fault_keeps_its_kind() {
+        for (from, kind) in [
+            (Fault::DeviceLost("reset".into()).into(), FaultKind::DeviceLost),
+            (Fault::Hang(Duration::ZERO).into(), FaultKind::Hang),
+            (Fault::OutOfMemory("scratch".into()).into(), FaultKind::OutOfMemory),
+            (EngineFault::NotFinite(RequestId(1)), FaultKind::Nan),
+        ] {
+            assert_eq!(engine_fault(&from).kind(), kind);
+        }
+    }
+
+    #[test]
+    fn each_kernel_says_why_it_is_on_or_off() {
+        let device = Device {
+            backend: BackendKind::Vulkan,
+            id: String::new(),
+            name: String::new(),
+            class: String::new(),
+            features: vec![Feature::Subgroups],
+            constants: String::new(),
+        };
+        let mut flags = Flags::default();
+        for setting in ["decode_split=off", "gemm=on", "matvec_qkv=on"] {
+            flags.apply(setting).unwrap();
+        }
+        let kernels = kernels(&device, &flags);
+        for (name, on, reason) in [
+            ("matvec", true, "the default"),
+            ("matvec_qkv", true, "set on the node by --kernel"),
+            ("decode_split", false, "set on the node by --kernel"),
+            ("decode_split_rope", false, "it builds on decode_split, which is off"),
+            ("gemm", false, "the device lacks matrices"),
+        ] {
+            assert_eq!(kernels[name], proto::Kernel { on, reason: reason.into() }, "{name}");
+        }
+    }
+}

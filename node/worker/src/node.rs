@@ -1,0 +1,198 @@
+//! A whole node, from its first listening socket to its last answer.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+use lazaret_hub::HubError;
+use lazaret_loader::Options;
+use lazaret_proto::{AddressError, Hello, Identity, NodeStatus, OLDEST_PROTOCOL, PROTOCOL};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tonic::transport::Endpoint;
+use tracing::warn;
+
+use crate::join::Membership;
+use crate::process::forbid_core_dumps;
+use crate::report::Report;
+use crate::service::{Lane, Service};
+use crate::starter::Starter;
+use crate::supervisor::Supervisor;
+
+/// Where a node listens when a coordinator is on another machine.
+const DEFAULT_PORT: u16 = 8081;
+
+/// How long running answers have to finish, once the node is told to stop.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long their last replies then have to leave.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// By default the host's name and the node's port.
+    pub name: Option<String>,
+    pub models: Vec<ServedModel>,
+    /// Coordinators' HTTP addresses.
+    pub join: Vec<String>,
+    /// By default any loopback port, or a fixed one on all addresses if a coordinator is remote.
+    pub listen: Option<SocketAddr>,
+    /// The `HOST[:PORT]` that coordinators are to dial, if it is not where the node listens.
+    pub advertise: Option<String>,
+    pub options: Options,
+    /// By default, what suits the device.
+    pub step_timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServedModel {
+    /// What clients call it.
+    pub name: String,
+    /// A path or a hub name.
+    pub model: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error("two models are named {0:?}: give each its own --alias")]
+    SameName(String),
+    #[error("cannot listen on {0}: {1}: choose another address with --listen")]
+    Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Fetch(#[from] HubError),
+    #[error("{0}")]
+    Load(String),
+    #[error("the coordinator at {address} refused this node: {reason}")]
+    Refused { address: String, reason: String },
+    #[error("the node's service failed: {0}")]
+    Service(String),
+    #[error("cannot set up the node's process")]
+    Process(#[from] io::Error),
+}
+
+/// Runs a node until `shutdown` resolves, or until a model's first load or the first join fails.
+pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(), NodeError> {
+    forbid_core_dumps()?;
+    let mut names = HashSet::new();
+    if let Some(twin) = config.models.iter().find(|model| !names.insert(&model.name)) {
+        return Err(NodeError::SameName(twin.name.clone()));
+    }
+    let coordinators = config.join.iter().map(|address| lazaret_proto::endpoint(address));
+    let coordinators = coordinators.collect::<Result<Vec<_>, _>>()?;
+    let address = config.listen.unwrap_or_else(|| default_address(&coordinators));
+    let listener = TcpListener::bind(address).await.map_err(|e| NodeError::Listen(address, e))?;
+    if !address.ip().is_loopback() {
+        warn!("anyone who can reach {address} can run this node's models: keep the port private");
+    }
+    let hello = hello(&config, listener.local_addr()?)?;
+
+    let status = watch::Sender::new(NodeStatus::default());
+    let stopping = watch::Sender::new(false);
+    let (mut lanes, mut supervisors) = (Vec::new(), Vec::new());
+    for ServedModel { name, model } in config.models.iter().cloned() {
+        let (report, contents) = (Report::new(&status, name), watch::Sender::new(None));
+        let (sender, orders) = mpsc::unbounded_channel();
+        lanes.push(Lane { report: report.clone(), contents: contents.subscribe(), orders: sender });
+        let supervisor = Supervisor { orders, stopping: stopping.subscribe() };
+        supervisors.push(supervisor.run(Starter { model, report, contents }, config.clone()));
+    }
+    // On the runtime's own threads, which serve the sockets: a hop between threads costs each token.
+    let mut supervisors: JoinSet<_> = supervisors.into_iter().collect();
+
+    let identity = Identity { name: hello.name.clone(), instance: hello.instance };
+    let service = Service { identity, lanes, stopping: stopping.subscribe(), requests: 0.into() };
+    let (close, closed) = oneshot::channel::<()>();
+    let mut server = pin!(lazaret_proto::serve_node(listener, service, closed.map(drop)));
+
+    let membership = Membership { hello, status: status.subscribe(), welcomed: false.into() };
+    let links = try_join_all(coordinators.iter().map(|coordinator| membership.keep(coordinator)));
+    tokio::select! {
+        Err(error) = links => return Err(error),
+        Err(error) = &mut server => return Err(NodeError::Service(lazaret_proto::describe(&error))),
+        Some(ended) = supervisors.join_next() => {
+            return ended.unwrap_or_else(|panic| Err(NodeError::Service(panic.to_string())));
+        }
+        () = shutdown => {}
+    }
+
+    // The links have been dropped, so coordinators send nothing more.
+    stopping.send_replace(true);
+    if timeout(DRAIN_TIMEOUT, supervisors.join_all()).await.is_err() {
+        warn!("answers still running after {DRAIN_TIMEOUT:?} are cut off");
+    }
+    drop(close);
+    let _ = timeout(FLUSH_TIMEOUT, server).await;
+    Ok(())
+}
+
+fn default_address(coordinators: &[Endpoint]) -> SocketAddr {
+    let is_local = |coordinator: &Endpoint| {
+        let host = host(coordinator);
+        host == "localhost"
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+    };
+    match coordinators.iter().all(is_local) {
+        true => (Ipv4Addr::LOCALHOST, 0).into(),
+        false => (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into(),
+    }
+}
+
+fn host(endpoint: &Endpoint) -> &str {
+    endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+fn hello(config: &Config, listening: SocketAddr) -> Result<Hello, NodeError> {
+    let advertised = config.advertise.as_deref().map(lazaret_proto::endpoint).transpose()?;
+    let port = advertised.as_ref().and_then(|to| to.uri().port_u16()).unwrap_or(listening.port());
+    let host = match &advertised {
+        Some(advertised) => host(advertised).to_owned(),
+        None if listening.ip().is_unspecified() => String::new(),
+        None => listening.ip().to_string(),
+    };
+    let default_name =
+        || format!("{}:{port}", rustix::system::uname().nodename().to_string_lossy());
+    Ok(Hello {
+        protocol: PROTOCOL,
+        oldest_protocol: OLDEST_PROTOCOL,
+        name: config.name.clone().unwrap_or_else(default_name),
+        instance: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
+        host,
+        port: port.into(),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_stays_on_loopback_unless_a_coordinator_is_elsewhere() {
+        let address = |join: &[&str]| {
+            let join: Vec<_> =
+                join.iter().map(|url| lazaret_proto::endpoint(url).unwrap()).collect();
+            default_address(&join).to_string()
+        };
+        assert_eq!(address(&["localhost:1", "http://[::1]:2", "127.0.0.1:3"]), "127.0.0.1:0");
+        assert_eq!(address(&["localhost:1", "coordinator.example:1"]), "0.0.0.0:8081");
+    }
+
+    #[test]
+    fn an_advertised_address_replaces_the_host_and_if_it_has_one_the_port() {
+        for (advertise, host, port) in
+            [(None, "", 9), (Some("gpu.example"), "gpu.example", 9), (Some("[::1]:7"), "::1", 7)]
+        {
+            let config = Config { advertise: advertise.map(Into::into), ..Config::default() };
+            let hello = hello(&config, (Ipv4Addr::UNSPECIFIED, 9).into()).unwrap();
+            assert_eq!((&hello.host[..], hello.port), (host, port));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The options that `serve`, `node`, `plan` and `bench` share.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::Args;
+use lazaret_backend::{Flags, KvRequest};
+use lazaret_loader::{DeviceChoice, Options, default_name};
+use lazaret_model::RopeOverride;
+use lazaret_worker::{Config, ServedModel};
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Node options")]
+pub struct NodeOptions {
+    /// Where the model runs: auto, cpu, vulkan or vulkan:N
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
+    /// Turns a kernel on or off; may be repeated
+    #[arg(long, value_name = "NAME=on|off")]
+    kernel: Vec<String>,
+    /// The name that clients use for the model; with several models, one for each, in order
+    #[arg(long, value_name = "NAME")]
+    alias: Vec<String>,
+    /// Threads for a model on the CPU [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// The most tokens in one request, prompt and answer together [default: the model's own, or as
+    /// many as fit]
+    #[arg(long, value_name = "N")]
+    ctx_size: Option<NonZeroUsize>,
+    /// The tokens that the KV cache holds for all requests together [default: by the memory free]
+    #[arg(long, value_name = "N")]
+    kv_tokens: Option<NonZeroUsize>,
+    /// Replaces the model's RoPE scaling: none, linear:FACTOR or yarn:FACTOR[:ORIGINAL_CONTEXT]
+    #[arg(long, value_name = "SCALING")]
+    rope_scaling: Option<RopeOverride>,
+    /// A step that takes longer is a hang [default: 30 on a GPU, 600 on the CPU]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    step_timeout: Option<u64>,
+}
+
+impl NodeOptions {
+    pub fn load(&self) -> anyhow::Result<Options> {
+        let mut flags = Flags::default();
+        self.kernel.iter().try_for_each(|setting| flags.apply(setting))?;
+        let (context, tokens) = (self.ctx_size.map(Into::into), self.kv_tokens.map(Into::into));
+        Ok(Options {
+            device: self.device,
+            flags,
+            threads: self.threads.map(Into::into),
+            kv: KvRequest { context, tokens },
+            rope_scaling: self.rope_scaling,
+        })
+    }
+
+    pub fn step_timeout(&self) -> Option<Duration> {
+        self.step_timeout.map(Duration::from_secs)
+    }
+
+    pub fn config(
+        &self,
+        name: impl Into<Option<String>>,
+        models: Vec<String>,
+        join: Vec<String>,
+    ) -> anyhow::Result<Config> {
+        let (aliases, count) = (self.alias.len(), models.len());
+        ensure!(
+            aliases == 0 || aliases == count,
+            "give one --alias for each model, or none: there are {aliases} for {count}"
+        );
+        ensure!(self.alias.iter().all(|alias| !alias.is_empty()), "an --alias is empty");
+        let served = models.into_iter().enumerate().map(|(index, model)| {
+            let name = self.alias.get(index).cloned().unwrap_or_else(|| default_name(&model));
+            ServedModel { name, model }
+        });
+        Ok(Config {
+            name: name.into(),
+            models: served.collect(),
+            join,
+            options: self.load()?,
+            step_timeout: self.step_timeout(),
+            ..Config::default()
+        })
+    }
+}
