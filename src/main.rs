@@ -1,11 +1,14 @@
 //! The `lazaret` command. Each subcommand is one file, which parses options and calls a crate.
 
 mod bench;
+mod coordinator;
 mod engine;
 mod node;
 mod node_options;
+mod nodes;
 mod plan;
 mod process;
+mod serve;
 
 use std::process::ExitCode;
 
@@ -21,8 +24,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Serves models on this machine: a coordinator and its nodes in one command
+    Serve(serve::Args),
+    /// Takes clients' requests and passes them to the nodes that join it
+    Coordinator(coordinator::CoordinatorOptions),
     /// Runs models on this machine for one or more coordinators
     Node(node::Args),
+    /// Lists a coordinator's nodes
+    Nodes(nodes::Args),
     /// Shows which kernel would run each of a model's operations, without loading it
     Plan(plan::Args),
     /// Measures prompt and generation speed, as llama-bench does
@@ -34,7 +43,10 @@ enum Command {
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args),
+            Self::Coordinator(options) => coordinator::run(options),
             Self::Node(args) => node::run(args),
+            Self::Nodes(args) => nodes::run(args),
             Self::Plan(args) => plan::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Engine => engine::run(),

@@ -1,1 +1,14 @@
-//! lazaret-server
+//! The coordinator: one port for clients' HTTP and nodes' gRPC.
+//!
+//! It has three layers, and each knows only the next. `http` deals in routes and dialects,
+//! `answer` in the inner request and its events, and `nodes` in tokens and who draws them.
+//! It may depend on `coordinator/` and `proto`, never on `node/`.
+
+mod answer;
+mod coordinator;
+mod http;
+mod nodes;
+pub mod operator;
+
+pub use coordinator::{Config, Coordinator, Observer, StartError};
+pub use nodes::Patience;

@@ -1,0 +1,9 @@
+//! From a conversation to tokens: shield the client's text, render the template, encode.
+
+mod encoder;
+mod python_json;
+mod shield;
+mod template;
+
+pub(crate) use encoder::Encoder;
+pub(crate) use template::Template;

@@ -1,0 +1,163 @@
+//! Chat templates, in the Jinja environment that transformers gives them.
+
+use jiff::Timestamp;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
+use serde_json::{Map, Value as Json, json};
+
+use super::python_json::tojson;
+use super::shield::{Author, Shield, restore};
+use crate::error::excerpt;
+use crate::{ApiError, Conversation, Message, Role, limits};
+
+const NAME: &str = "chat template";
+
+/// Put after a message that is to be continued, to find where it ends. If the template trims the
+/// space from this, it would have trimmed the message too.
+const OPEN_END: &str = "\u{fdd2} ";
+
+pub(crate) struct Template {
+    environment: Environment<'static>,
+    special_tokens: Vec<(&'static str, String)>,
+}
+
+impl Template {
+    pub fn new(source: &str, bos: Option<&str>, eos: Option<&str>) -> Result<Self, Error> {
+        let mut environment = Environment::new();
+        environment
+            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_fuel(Some(limits::TEMPLATE_FUEL));
+        environment.add_filter("tojson", tojson);
+        // Templates ask this of `tools`, and Python cannot iterate over `None`.
+        environment
+            .add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+        environment.add_function("raise_exception", |message: String| {
+            Err::<Value, _>(Error::new(ErrorKind::InvalidOperation, message))
+        });
+        environment.add_template_owned(NAME, without_generation_tags(source))?;
+        let special_tokens = [("bos_token", bos), ("eos_token", eos)]
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text?.to_owned())))
+            .collect();
+        Ok(Self { environment, special_tokens })
+    }
+
+    /// The prompt's text, with all that the client wrote still shielded.
+    pub fn render(
+        &self,
+        chat: &Conversation,
+        shield: &Shield,
+        now: u64,
+    ) -> Result<String, ApiError> {
+        let variables = Value::from_pairs(self.variables(chat, shield, now)?);
+        let rendered = self.environment.get_template(NAME).and_then(|t| t.render(variables));
+        let mut text = rendered.map_err(|error| {
+            let why =
+                error.detail().map_or_else(|| error.kind().to_string(), |why| restore(why).into());
+            let problem =
+                format!("the model's chat template cannot render them: {}", excerpt(&why));
+            ApiError::invalid("messages", problem.trim_end_matches('.'))
+        })?;
+        if chat.is_continued() {
+            let end = text.rfind(OPEN_END.trim_end()).ok_or_else(|| {
+                let problem = "the model's chat template leaves out the message to be continued";
+                ApiError::invalid("messages", problem)
+            })?;
+            let trims = !text[end..].starts_with(OPEN_END);
+            text.truncate(if trims { text[..end].trim_end().len() } else { end });
+        }
+        Ok(text)
+    }
+
+    fn variables<'a>(
+        &self,
+        chat: &'a Conversation,
+        shield: &Shield,
+        now: u64,
+    ) -> Result<Vec<(&'a str, Value)>, ApiError> {
+        let open = chat.is_continued().then(|| chat.messages.len() - 1);
+        let messages: Vec<Json> = (chat.messages.iter().enumerate())
+            .map(|(index, each)| message(each, shield, open == Some(index)))
+            .collect();
+        let mut variables = vec![
+            ("messages", Value::from(Serde(messages))),
+            ("add_generation_prompt", Value::from(open.is_none())),
+            ("tools", Value::from(())),
+            ("documents", Value::from(())),
+            ("strftime_now", Value::from_function(move |format: &str| strftime(format, now))),
+        ];
+        variables.extend(self.special_tokens.iter().map(|(name, text)| (*name, Value::from(text))));
+        let own = variables.len();
+        for (name, value) in &chat.template_variables {
+            if variables[..own].iter().any(|(taken, _)| taken == name) {
+                let problem = format!("{name:?} is set by the server");
+                return Err(ApiError::invalid("chat_template_kwargs", problem));
+            }
+            variables.push((name, Value::from(Serde(protect_json(value, shield)))));
+        }
+        Ok(variables)
+    }
+}
+
+fn message(message: &Message, shield: &Shield, is_open: bool) -> Json {
+    let author = if message.role == Role::Assistant { Author::Model } else { Author::Client };
+    let protect = |text: &str| shield.protect(text, Author::Client);
+    let content = shield.protect(&message.content, author) + if is_open { OPEN_END } else { "" };
+    let mut fields = json!({ "role": message.role.name(), "content": content });
+    let optional = [
+        ("name", &message.name),
+        ("reasoning_content", &message.reasoning),
+        ("tool_call_id", &message.tool_call_id),
+    ];
+    for (key, text) in optional {
+        if let Some(text) = text {
+            fields[key] = protect(text).into();
+        }
+    }
+    if !message.tool_calls.is_empty() {
+        let calls = message.tool_calls.iter().map(|call| {
+            let arguments = protect_json(&call.arguments, shield);
+            let function = json!({ "name": protect(&call.name), "arguments": arguments });
+            json!({ "id": call.id.as_deref().map(protect), "type": "function", "function": function })
+        });
+        fields["tool_calls"] = calls.collect();
+    }
+    fields
+}
+
+fn protect_json(value: &Json, shield: &Shield) -> Json {
+    let protect = |text: &str| shield.protect(text, Author::Client);
+    match value {
+        Json::String(text) => protect(text).into(),
+        Json::Array(items) => items.iter().map(|item| protect_json(item, shield)).collect(),
+        Json::Object(fields) => (fields.iter())
+            .map(|(key, item)| (protect(key), protect_json(item, shield)))
+            .collect::<Map<_, _>>()
+            .into(),
+        Json::Null | Json::Bool(_) | Json::Number(_) => value.clone(),
+    }
+}
+
+/// In UTC, so that every coordinator renders the same prompt.
+fn strftime(format: &str, unix_seconds: u64) -> Result<String, Error> {
+    Timestamp::from_second(unix_seconds.cast_signed())
+        .and_then(|now| jiff::fmt::strtime::format(format, now))
+        .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
+}
+
+/// `{% generation %}` marks text for training. Another block keeps its effect on white space.
+fn without_generation_tags(source: &str) -> String {
+    let tags = source.split("{%").map(|rest| {
+        let tag = rest.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+', ' ']));
+        match tag {
+            Some("generation") => rest.replacen("generation", "if true", 1),
+            Some("endgeneration") => rest.replacen("endgeneration", "endif", 1),
+            _ => rest.to_owned(),
+        }
+    });
+    tags.collect::<Vec<_>>().join("{%")
+}

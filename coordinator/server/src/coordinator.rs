@@ -1,0 +1,195 @@
+//! Listening, accepting and stopping.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use lazaret_fleet::{Fleet, NodeState};
+use lazaret_proto::coordinator_server::SERVICE_NAME;
+use lazaret_proto::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, coordinator_service};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::http;
+use crate::nodes::{Membership, Patience, Roster};
+
+/// Thousands of clients may connect at once, and those past the backlog wait a second to retry.
+const BACKLOG: u32 = 4096;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// For the last bytes of answers to leave.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: String,
+    /// Anyone who can reach the port can use the models and join a node.
+    pub allow_unauthenticated_network: bool,
+    pub patience: Patience,
+    /// How long a stream may be silent before it gets a comment, give or take as much again.
+    pub stream_keep_alive: Duration,
+    /// How long running answers have to finish when the coordinator is told to stop.
+    pub stop_grace: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address:?}: {cause}: choose another --listen HOST:PORT")]
+    Listen { address: String, cause: std::io::Error },
+    #[error(
+        "{0} is not a loopback address, and there are no keys or TLS, so anyone who can reach it \
+         could use the models, or join a node and read prompts: listen on 127.0.0.1, or pass \
+         --allow-unauthenticated-network"
+    )]
+    OffLoopback(SocketAddr),
+}
+
+pub struct Coordinator {
+    listener: TcpListener,
+    address: SocketAddr,
+    shared: Arc<Shared>,
+}
+
+/// What every request can reach.
+pub(crate) struct Shared {
+    pub config: Config,
+    pub roster: Arc<Roster>,
+    pub started: u64,
+    /// Each running answer holds a receiver, and ends with an error when this changes.
+    pub cut_off: watch::Sender<()>,
+}
+
+/// A view of a running coordinator's fleet.
+pub struct Observer(Arc<Roster>);
+
+impl Config {
+    pub fn new(listen: impl Into<String>) -> Self {
+        Self {
+            listen: listen.into(),
+            allow_unauthenticated_network: false,
+            patience: Patience::default(),
+            stream_keep_alive: Duration::from_secs(5),
+            stop_grace: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Coordinator {
+    pub async fn bind(config: Config) -> Result<Self, StartError> {
+        let failed = |cause| StartError::Listen { address: config.listen.clone(), cause };
+        let found = tokio::net::lookup_host(&config.listen).await.map_err(failed)?;
+        // `localhost` may be either family, and clients more often try 127.0.0.1.
+        let address = (found.min_by_key(SocketAddr::is_ipv6))
+            .ok_or_else(|| failed(std::io::ErrorKind::AddrNotAvailable.into()))?;
+        if !address.ip().is_loopback() && !config.allow_unauthenticated_network {
+            return Err(StartError::OffLoopback(address));
+        }
+        let listener = listen(address).map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?;
+        let roster = Arc::new(Roster::new(config.patience));
+        let shared =
+            Shared { config, roster, started: unix_seconds(), cut_off: watch::Sender::new(()) };
+        Ok(Self { listener, address, shared: Arc::new(shared) })
+    }
+
+    /// Where a program on this machine reaches it.
+    pub fn url(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
+            address.set_ip(if address.is_ipv4() { v4 } else { v6 });
+        }
+        format!("http://{address}")
+    }
+
+    pub fn observer(&self) -> Observer {
+        Observer(self.shared.roster.clone())
+    }
+
+    /// Serves until `stop` resolves, and then until running answers end or their grace does.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let Self { listener, shared, .. } = self;
+        let (dismiss, dismissed) = watch::channel(());
+        let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
+        let routes = http::routes(shared.clone())
+            .route_service(&format!("/{SERVICE_NAME}/{{method}}"), membership);
+        let builder = connection_settings();
+        let connections = GracefulShutdown::new();
+
+        let accept = async {
+            loop {
+                let (socket, peer) = match listener.accept().await {
+                    Ok(accepted) => accepted,
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(ACCEPT_PAUSE).await;
+                        continue;
+                    }
+                };
+                // This fails only if the peer has already left, which serving it will show.
+                let _ = socket.set_nodelay(true);
+                let service = TowerToHyperService::new(http::from_peer(routes.clone(), peer));
+                let connection = builder.serve_connection(TokioIo::new(socket), service);
+                tokio::spawn(connections.watch(connection.into_owned()));
+            }
+        };
+        tokio::select! {
+            () = stop => {}
+            () = accept => {}
+        }
+
+        drop(listener);
+        let closed = tokio::spawn(connections.shutdown());
+        if timeout(shared.config.stop_grace, shared.cut_off.closed()).await.is_err() {
+            shared.cut_off.send_replace(());
+        }
+        // Nodes stay until now, so that an answer can still move between them.
+        drop(dismiss);
+        let _ = timeout(FLUSH_TIME, closed).await;
+    }
+}
+
+impl Observer {
+    /// Waits until `nodes` nodes have `models` models ready each, and gives the models' names.
+    pub async fn ready(&self, nodes: usize, models: usize) -> Vec<String> {
+        let mut changes = self.0.changes();
+        let names = |fleet: &Fleet| {
+            let all = fleet.nodes().map(|(_, node)| node);
+            let full =
+                all.filter(|n| n.state() == NodeState::Healthy && n.ready_models() >= models);
+            (full.count() >= nodes).then(|| fleet.models().map(|(name, _)| name.into()).collect())
+        };
+        loop {
+            if let Some(names) = self.0.read(names) {
+                return names;
+            }
+            // The sender is in the roster, which this holds.
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+pub(crate) fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// `axum::serve` sends no pings, and without them a frozen node would stay in the fleet.
+fn connection_settings() -> Builder<TokioExecutor> {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new());
+    (builder.http2().timer(TokioTimer::new()))
+        .keep_alive_interval(KEEP_ALIVE_INTERVAL)
+        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT);
+    builder
+}

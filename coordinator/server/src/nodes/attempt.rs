@@ -1,0 +1,103 @@
+//! One try at a request, on one node.
+
+use std::time::Duration;
+
+use lazaret_fleet::{Placement, PlanHash};
+use lazaret_proto::generate_reply::End;
+use lazaret_proto::node_client::NodeClient;
+use lazaret_proto::{Fault, Finish, GenerateReply, GenerateRequest, RefusalKind, Token, describe};
+use tonic::Streaming;
+use tonic::transport::Channel;
+
+/// For the end of the call to follow its last reply.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+/// Dropping it cancels the call and gives back its share of the node's load.
+pub(super) struct Attempt {
+    pub placement: Placement,
+    pub cached_tokens: Option<u32>,
+    replies: Streaming<GenerateReply>,
+    /// The reply that showed the request was queued, which may hold tokens too.
+    first: Option<GenerateReply>,
+}
+
+/// Why an attempt did not finish the answer.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("it refused the request: {0}")]
+    Invalid(String),
+    #[error("its queue is full")]
+    Overloaded,
+    #[error("it is not ready")]
+    NotReady,
+    #[error("it cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("its engine failed: {}", .0.detail.escape_debug())]
+    Fault(Fault),
+}
+
+impl Attempt {
+    /// Returns once the node has queued the request.
+    pub async fn begin(
+        mut placement: Placement,
+        mut client: NodeClient<Channel>,
+        request: GenerateRequest,
+    ) -> Result<Self, Failure> {
+        let mut replies = client.generate(request).await.map_err(unreachable)?.into_inner();
+        let first = receive(&mut replies).await?;
+        if let (Some(End::Refusal(_)), Some(Err(refusal))) =
+            (&first.end, outcome(first.end.clone()))
+        {
+            return Err(refusal);
+        }
+        // The node's plan may have changed since its last status.
+        if let Some(hash) = &first.plan_hash {
+            placement.plan = PlanHash(hash.as_str().into());
+        }
+        Ok(Self { placement, cached_tokens: None, replies, first: Some(first) })
+    }
+
+    /// The next tokens, and how the attempt ended if they are its last.
+    pub async fn next(&mut self) -> (Vec<Token>, Option<Result<Finish, Failure>>) {
+        let reply = match self.first.take() {
+            Some(first) => Ok(first),
+            None => receive(&mut self.replies).await,
+        };
+        match reply {
+            Ok(reply) => {
+                self.cached_tokens = self.cached_tokens.or(reply.cached_tokens);
+                (reply.tokens, outcome(reply.end))
+            }
+            Err(failure) => (Vec::new(), Some(Err(failure))),
+        }
+    }
+
+    /// Lets a call that has said all it will end by itself. HTTP/2 counts resets, and closes a
+    /// connection that has had too many.
+    pub fn close(self) {
+        let mut replies = self.replies;
+        let drained = async move { while let Ok(Some(_)) = replies.message().await {} };
+        tokio::spawn(tokio::time::timeout(CLOSING_TIME, drained));
+    }
+}
+
+async fn receive(replies: &mut Streaming<GenerateReply>) -> Result<GenerateReply, Failure> {
+    let reply = replies.message().await.map_err(unreachable)?;
+    reply.ok_or_else(|| Failure::Unreachable("the call ended before the answer did".into()))
+}
+
+fn unreachable(status: tonic::Status) -> Failure {
+    Failure::Unreachable(describe(&status))
+}
+
+fn outcome(end: Option<End>) -> Option<Result<Finish, Failure>> {
+    Some(match end? {
+        End::Finish(finish) => Ok(finish.try_into().unwrap_or(Finish::Unspecified)),
+        End::Fault(fault) => Err(Failure::Fault(fault)),
+        End::Refusal(refusal) => Err(match refusal.kind() {
+            RefusalKind::Invalid => Failure::Invalid(refusal.detail),
+            RefusalKind::Overloaded => Failure::Overloaded,
+            RefusalKind::NotReady | RefusalKind::Unspecified => Failure::NotReady,
+        }),
+    })
+}

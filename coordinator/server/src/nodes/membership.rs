@@ -1,0 +1,168 @@
+//! The gRPC service that nodes join by.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use lazaret_fleet::{Instance, Link, NameError, NodeName, ReplicaState};
+use lazaret_proto::coordinator_server::Coordinator;
+use lazaret_proto::node_client::NodeClient;
+use lazaret_proto::{
+    CoordinatorMessage, Hello, IdentifyRequest, NodeMessage, NodeStatus, OLDEST_PROTOCOL, PROTOCOL,
+    Welcome, common_protocol, coordinator_message, describe, endpoint, node_client, node_message,
+};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Roster;
+use super::roster::{Member, replica};
+
+/// For each step of joining: the Hello, and the answer when the node is dialled back.
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Membership {
+    roster: Arc<Roster>,
+    /// Every link ends when its sender is dropped.
+    dismissed: watch::Receiver<()>,
+}
+
+/// A node's stay in the fleet. However it ends, dropping this marks the node as lost.
+struct Stay {
+    roster: Arc<Roster>,
+    link: Link,
+    client: NodeClient<Channel>,
+}
+
+impl Membership {
+    pub fn new(roster: Arc<Roster>, dismissed: watch::Receiver<()>) -> Self {
+        Self { roster, dismissed }
+    }
+
+    async fn admit(&self, hello: Hello, peer: IpAddr) -> Result<(Stay, Welcome), Status> {
+        let protocol = common_protocol(hello.oldest_protocol, hello.protocol).ok_or_else(|| {
+            Status::failed_precondition(format!(
+                "the node speaks protocol {} to {} and the coordinator {OLDEST_PROTOCOL} to \
+                 {PROTOCOL}: upgrade the older of them",
+                hello.oldest_protocol, hello.protocol
+            ))
+        })?;
+        let name: NodeName = hello
+            .name
+            .parse()
+            .map_err(|error: NameError| Status::invalid_argument(error.to_string()))?;
+        let address = address_of(&hello, peer)?;
+        let dialled = timeout(STEP_TIMEOUT, dial_back(&address, &hello)).await;
+        let client = dialled.unwrap_or_else(|_| Err("it did not answer".into())).map_err(|why| {
+            Status::failed_precondition(format!(
+                "the coordinator cannot reach {name} at {address}: {why}: check the address that \
+                 the node advertises, and any firewall between them"
+            ))
+        })?;
+        let status = NodeStatus::default();
+        let member = Member { client: client.clone(), address, version: hello.version, status };
+        let link = (self.roster.join(name, Instance(hello.instance), member))
+            .map_err(|taken| Status::already_exists(taken.to_string()))?;
+        tracing::info!("node {} joined", link.node);
+        Ok((Stay { roster: self.roster.clone(), link, client }, Welcome { protocol }))
+    }
+}
+
+#[tonic::async_trait]
+impl Coordinator for Membership {
+    type JoinStream = UnboundedReceiverStream<Result<CoordinatorMessage, Status>>;
+
+    async fn join(
+        &self,
+        request: Request<Streaming<NodeMessage>>,
+    ) -> Result<Response<Self::JoinStream>, Status> {
+        let peer = request.extensions().get::<SocketAddr>().map(SocketAddr::ip);
+        let peer = peer.ok_or_else(|| Status::internal("the call has no address"))?;
+        let mut messages = request.into_inner();
+        let first = (timeout(STEP_TIMEOUT, messages.message()).await)
+            .map_err(|_| Status::deadline_exceeded("no Hello came"))??;
+        let Some(node_message::Body::Hello(hello)) = first.and_then(|message| message.body) else {
+            return Err(Status::invalid_argument("a join begins with a Hello"));
+        };
+        let (mut stay, welcome) = self.admit(hello, peer).await.inspect_err(|refusal| {
+            tracing::warn!("a node at {peer} could not join: {}", refusal.message());
+        })?;
+
+        let (replies, outgoing) = mpsc::unbounded_channel();
+        let mut dismissed = self.dismissed.clone();
+        tokio::spawn(async move {
+            let body = Some(coordinator_message::Body::Welcome(welcome));
+            // A node that has gone shows as the end of its messages, so a failed send needs no care.
+            let _ = replies.send(Ok(CoordinatorMessage { body }));
+            tokio::select! {
+                biased;
+                _ = dismissed.changed() => {}
+                ended = stay.follow(messages) => match ended {
+                    Ok(()) => tracing::info!("the link to node {} ended", stay.link.node),
+                    Err(refusal) => {
+                        tracing::warn!("node {} was sent away: {}", stay.link.node, refusal.message());
+                        let _ = replies.send(Err(refusal));
+                    }
+                },
+            }
+        });
+        Ok(Response::new(UnboundedReceiverStream::new(outgoing)))
+    }
+}
+
+impl Stay {
+    /// Passes each status on to the fleet, until the link breaks or is replaced.
+    async fn follow(&mut self, mut messages: Streaming<NodeMessage>) -> Result<(), Status> {
+        while let Ok(Some(message)) = messages.message().await {
+            let Some(node_message::Body::Status(status)) = message.body else { continue };
+            // Until the fleet has this status, only their leases keep new cards.
+            let mut leases = Vec::new();
+            for loaded in
+                status.models.iter().map(replica).filter(|r| r.state != ReplicaState::Loading)
+            {
+                leases.push(
+                    self.roster
+                        .cards
+                        .fetch(&loaded.model, &loaded.content, &mut self.client)
+                        .await?,
+                );
+            }
+            if !self.roster.report(&self.link, status) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Stay {
+    fn drop(&mut self) {
+        self.roster.lose(&self.link);
+    }
+}
+
+fn address_of(hello: &Hello, peer: IpAddr) -> Result<String, Status> {
+    let invalid = |what: &str| Status::invalid_argument(format!("the node's {what} is not valid"));
+    let port = u16::try_from(hello.port).map_err(|_| invalid("port"))?;
+    let host = hello.host.trim_matches(['[', ']']);
+    let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    match host.parse::<IpAddr>() {
+        Ok(ip) => Ok(SocketAddr::new(ip, port).to_string()),
+        Err(_) if host.is_empty() => Ok(SocketAddr::new(peer.to_canonical(), port).to_string()),
+        Err(_) if host.len() <= 253 && host.bytes().all(is_name) => Ok(format!("{host}:{port}")),
+        Err(_) => Err(invalid("host")),
+    }
+}
+
+/// Checks that the address leads to the node that is joining, and not merely to some node.
+async fn dial_back(address: &str, hello: &Hello) -> Result<NodeClient<Channel>, String> {
+    let endpoint = endpoint(address).map_err(|error| error.to_string())?;
+    let mut client = node_client(endpoint.connect().await.map_err(|error| describe(&error))?);
+    let identity = client.identify(IdentifyRequest {}).await.map_err(|error| describe(&error))?;
+    if identity.get_ref().instance != hello.instance {
+        return Err("another node answered there".into());
+    }
+    Ok(client)
+}

@@ -1,0 +1,57 @@
+//! `lazaret serve`
+
+use std::io::{Write, stdout};
+
+use lazaret_server::operator::ready_notice;
+use lazaret_worker::Config;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::coordinator::CoordinatorOptions;
+use crate::node_options::NodeOptions;
+use crate::process::{block_on, stop_signal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A .gguf file, a folder of safetensors or a hub name (owner/repo[:QUANT])
+    #[arg(value_name = "MODEL", required = true)]
+    models: Vec<String>,
+    #[command(flatten)]
+    coordinator: CoordinatorOptions,
+    /// How many nodes to run, each with its own engine for every model
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    nodes: u8,
+    #[command(flatten)]
+    options: NodeOptions,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.options.config(None, args.models, Vec::new())?;
+    block_on(async {
+        let stop = stop_signal()?;
+        let coordinator = args.coordinator.bind().await?;
+        let (url, observer) = (coordinator.url(), coordinator.observer());
+
+        let (running, _) = watch::channel(());
+        let mut nodes = JoinSet::new();
+        for number in 1..=args.nodes {
+            let (name, join) = (Some(format!("node-{number}")), vec![url.clone()]);
+            let mut running = running.subscribe();
+            let stopped = async move { drop(running.changed().await) };
+            nodes.spawn(lazaret_worker::run(Config { name, join, ..config.clone() }, stopped));
+        }
+        tokio::spawn(async move {
+            let models = observer.ready(args.nodes.into(), config.models.len()).await;
+            write!(stdout(), "{}", ready_notice(&url, &models))
+        });
+
+        // Nodes stop after the coordinator, which first lets their answers finish.
+        let early = tokio::select! {
+            () = coordinator.run(stop) => None,
+            ended = nodes.join_next() => ended,
+        };
+        drop(running);
+        let rest = nodes.join_all().await;
+        Ok(early.transpose()?.into_iter().chain(rest).collect::<Result<(), _>>()?)
+    })
+}
