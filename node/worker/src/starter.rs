@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lazaret_proto::{Fault, FaultKind, ModelState};
 use tokio::sync::{Mutex, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use crate::messages::{Contents, FromEngine, Launch, Ready};
@@ -16,6 +16,9 @@ use crate::{Config, NodeError, convert};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(250);
 pub(crate) const LONGEST_BACK_OFF: Duration = Duration::from_secs(30);
+
+/// A driver that has just lost a device may never return from opening it.
+const LEAST_RESTART_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// First loads take turns across the process, so that each sees the memory that the last one left,
 /// and a model that several nodes serve is downloaded once.
@@ -34,28 +37,41 @@ pub(crate) struct Started {
     pub session: Session,
 }
 
+/// What one start leaves for the next.
+pub(crate) struct Restarts {
+    launch: Launch,
+    timeout: Duration,
+    pub back_off: Duration,
+}
+
 impl Starter {
-    pub async fn first_start(&self, config: &Config) -> Result<(Launch, Started), NodeError> {
+    pub async fn first_start(&self, config: &Config) -> Result<(Restarts, Started), NodeError> {
         let _turn = FIRST_LOAD.lock().await;
         let model = self.model.clone();
         let fetch = tokio::task::spawn_blocking(move || lazaret_loader::fetch(&model));
         let path = fetch.await.map_err(|error| NodeError::Load(error.to_string()))??;
         let (options, step_timeout) = (config.options.clone(), config.step_timeout);
-        let mut launch = Launch { path, options, step_timeout };
+        let (mut launch, since) = (Launch { path, options, step_timeout }, Instant::now());
         let started =
             self.start(&mut launch).await.map_err(|fault| NodeError::Load(fault.detail))?;
-        Ok((launch, started))
+        let timeout = LEAST_RESTART_TIMEOUT.max(3 * since.elapsed());
+        Ok((Restarts { launch, timeout, back_off: Duration::ZERO }, started))
     }
 
     /// Tries for ever, waiting twice as long each time.
-    pub async fn restart(&self, launch: &mut Launch, back_off: &mut Duration) -> Started {
+    pub async fn restart(&self, restarts: &mut Restarts) -> Started {
         loop {
-            sleep(*back_off).await;
-            *back_off = (*back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
-            match self.start(launch).await {
-                Ok(started) => return started,
-                Err(fault) => self.report.fault(&fault),
-            }
+            sleep(restarts.back_off).await;
+            restarts.back_off = (restarts.back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+            let fault = match timeout(restarts.timeout, self.start(&mut restarts.launch)).await {
+                Ok(Ok(started)) => return started,
+                Ok(Err(fault)) => fault,
+                Err(_) => {
+                    let detail = format!("the model did not load in {:.0?}", restarts.timeout);
+                    convert::fault(FaultKind::Hang, detail)
+                }
+            };
+            self.report.fault(&fault);
         }
     }
 

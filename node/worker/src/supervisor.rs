@@ -26,8 +26,7 @@ impl Supervisor {
         let Some(first) = self.while_not_ready(starter.first_start(&config)).await else {
             return Ok(());
         };
-        let (mut launch, mut engine) = first?;
-        let mut back_off = Duration::ZERO;
+        let (mut restarts, mut engine) = first?;
         loop {
             let since = Instant::now();
             let Err(fault) = self.relay(&mut engine, &starter.report).await else {
@@ -38,11 +37,11 @@ impl Supervisor {
             starter.report.fault(&fault);
             engine.session.end_all(&End::Fault(fault));
             if engine.session.finished_any() || since.elapsed() > LONGEST_BACK_OFF {
-                back_off = Duration::ZERO;
+                restarts.back_off = Duration::ZERO;
             }
             let restart = async {
                 engine.process.end().await;
-                starter.restart(&mut launch, &mut back_off).await
+                starter.restart(&mut restarts).await
             };
             match self.while_not_ready(restart).await {
                 Some(restarted) => engine = restarted,

@@ -65,7 +65,8 @@ fn a_full_queue_refuses_until_it_moves() {
 #[test]
 fn a_bad_request_is_refused_by_name_and_harms_no_other() {
     let mut rig = Rig::new(LIMITS);
-    let changes: [(&str, fn(&mut Request)); 10] = [
+    type Change = fn(&mut Request);
+    let changes: [(&str, Change); 10] = [
         ("no tokens", |r| r.prompt.clear()),
         ("holds 2048", |r| r.prompt = vec![TokenId(0); 2048]),
         ("token 51", |r| r.prompt[0] = TokenId(51)),

@@ -1,0 +1,58 @@
+//! Finding coordinators, and what ends the command.
+
+use std::fs;
+
+use lazaret_proto::IdentifyRequest;
+use tokio::net::TcpListener;
+use tonic::Status;
+
+use crate::coordinator::Mock;
+use crate::model::TinyModel;
+use crate::node::{Rig, failure};
+
+#[tokio::test]
+async fn a_node_joins_again_by_itself_as_the_same_node_with_the_same_engine() {
+    let mut rig = Rig::start(&["--name", "deck-1"]).await;
+    let identity = rig.client.identify(IdentifyRequest {}).await.unwrap().into_inner();
+    rig.coordinator.cut_link();
+    let heard = rig.coordinator.until(|heard| heard.joins == 2 && !heard.models.is_empty()).await;
+    assert_eq!((&heard.hello.name[..], heard.hello.instance), ("deck-1", identity.instance));
+    assert_eq!(heard.models[0].engine_pid, rig.status.engine_pid);
+}
+
+#[tokio::test]
+async fn a_coordinator_that_is_down_is_joined_when_it_comes_up_and_delays_no_other() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let rig = Rig::start(&["--join", &listener.local_addr().unwrap().to_string()]).await;
+    drop(listener.accept().await.unwrap());
+    let late = Mock::start_on(listener, None);
+    assert_eq!(late.ready_after(0).await.plan_hash, rig.status.plan_hash);
+}
+
+#[tokio::test]
+async fn a_refusal_that_needs_the_operator_ends_the_command_with_its_reason() {
+    let refusal = Status::failed_precondition("it cannot be reached");
+    let coordinator =
+        Mock::start_on(TcpListener::bind("127.0.0.1:0").await.unwrap(), Some(refusal));
+    let said = failure("node", &["--join", &coordinator.address]).await;
+    assert!(said.contains("refused this node: it cannot be reached"), "{said}");
+}
+
+#[tokio::test]
+async fn a_first_load_that_fails_ends_the_command_with_its_cause() {
+    let (coordinator, model) = (Mock::start().await, TinyModel::new(1));
+    let page = model.path().join("page.gguf");
+    fs::write(&page, "<!DOCTYPE html><html><body>Sign in</body></html>").unwrap();
+    let (tiny, page) = (&model.arg()[..], page.to_str().unwrap());
+    for (args, cause) in [
+        (&["--model", page][..], "is a web page"),
+        (&["--model", tiny, "--ctx-size", "1000000000000"], "does not fit on"),
+        (&["--model", tiny, "--ctx-size", "18446744073709551615"], "does not fit on"),
+        (&["--model", tiny, "--model", tiny], "two models are named \"tiny\""),
+        (&["--model", tiny, "--alias", "a", "--alias", "b"], "one --alias for each model"),
+        (&["--model", tiny, "--kernel", "decode_spilt=off"], "did you mean decode_split?"),
+    ] {
+        let said = failure("node", &[&["--join", &coordinator.address], args].concat()).await;
+        assert!(said.contains(cause), "{said}");
+    }
+}
