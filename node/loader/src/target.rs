@@ -83,7 +83,7 @@ impl Target {
         choice: DeviceChoice,
         gpus: impl FnOnce() -> Result<Vec<Self>, LoadError>,
     ) -> Result<(Self, String), LoadError> {
-        let asked = "set by --device".to_owned();
+        let asked = "it was asked for".to_owned();
         match choice {
             DeviceChoice::Cpu => Ok((Self::cpu(), asked)),
             DeviceChoice::Vulkan(index) => {

@@ -20,6 +20,9 @@ use crate::NodeError;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
+/// A link that is down for less, as while `serve` stops, is no news.
+const RETRY_WORTH_A_WARNING: Duration = Duration::from_millis(500);
+
 pub(crate) struct Membership {
     pub hello: Hello,
     pub status: watch::Receiver<NodeStatus>,
@@ -45,7 +48,7 @@ impl Membership {
             if refused && !self.welcomed.load(Ordering::Relaxed) {
                 return Err(NodeError::Refused { address, reason });
             }
-            if last_reason.as_ref() != Some(&reason) {
+            if retry >= RETRY_WORTH_A_WARNING && last_reason.as_ref() != Some(&reason) {
                 warn!(?reason, "no link to the coordinator at {address}: trying until there is");
                 last_reason = Some(reason);
             }

@@ -29,11 +29,11 @@ pub fn request(index: usize, long_prompt: usize, vocab: usize) -> Request {
     }
     if index % 4 != 3 {
         sampling.repetition_penalty = 1.3;
-        (sampling.frequency_penalty, sampling.presence_penalty) = (0.7, 0.4);
+        (sampling.frequency_penalty, sampling.presence_penalty) = (2.0, 0.4);
     }
     // Strong enough to be drawn again and again, until the penalties have worn the bias down.
     if index % 5 < 3 {
-        request.logit_bias = (1000..1008).map(|at| (token(at), 12.0)).collect();
+        request.logit_bias = (1000..1005).map(|at| (token(at), 20.0)).collect();
     }
     Request { sampling, ..request }
 }
