@@ -29,7 +29,7 @@ impl CoordinatorOptions {
 pub fn run(options: CoordinatorOptions) -> anyhow::Result<()> {
     block_on(async {
         let stop = stop_signal()?;
-        options.bind().await?.run(stop).await;
+        options.bind().await?.run(stop).await.close().await;
         Ok(())
     })
 }

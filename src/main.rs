@@ -58,9 +58,15 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     match process::start_logging().and_then(|()| cli.command.run()) {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads the output, `head` for one, has had enough of it.
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+fn is_broken_pipe(error: &std::io::Error) -> bool {
+    error.kind() == std::io::ErrorKind::BrokenPipe
 }

@@ -46,12 +46,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         });
 
         // Nodes stop after the coordinator, which first lets their answers finish.
-        let early = tokio::select! {
-            () = coordinator.run(stop) => None,
-            ended = nodes.join_next() => ended,
+        let (stopped, early) = tokio::select! {
+            stopped = coordinator.run(stop) => (Some(stopped), None),
+            ended = nodes.join_next() => (None, ended),
         };
         drop(running);
         let rest = nodes.join_all().await;
+        if let Some(stopped) = stopped {
+            stopped.close().await;
+        }
         Ok(early.transpose()?.into_iter().chain(rest).collect::<Result<(), _>>()?)
     })
 }

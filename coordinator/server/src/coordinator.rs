@@ -13,6 +13,7 @@ use lazaret_proto::coordinator_server::SERVICE_NAME;
 use lazaret_proto::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, coordinator_service};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::http;
@@ -63,6 +64,14 @@ pub(crate) struct Shared {
     pub cut_off: watch::Sender<()>,
 }
 
+/// A coordinator that has no answers left. Its nodes stay linked until it is closed, so that an
+/// answer could move between them to the last, and so that they may be stopped first.
+#[must_use]
+pub struct Stopped {
+    dismiss: watch::Sender<()>,
+    closed: JoinHandle<()>,
+}
+
 /// A view of a running coordinator's fleet.
 pub struct Observer(Arc<Roster>);
 
@@ -111,7 +120,7 @@ impl Coordinator {
     }
 
     /// Serves until `stop` resolves, and then until running answers end or their grace does.
-    pub async fn run(self, stop: impl Future<Output = ()>) {
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Stopped {
         let Self { listener, shared, .. } = self;
         let (dismiss, dismissed) = watch::channel(());
         let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
@@ -147,9 +156,14 @@ impl Coordinator {
         if timeout(shared.config.stop_grace, shared.cut_off.closed()).await.is_err() {
             shared.cut_off.send_replace(());
         }
-        // Nodes stay until now, so that an answer can still move between them.
-        drop(dismiss);
-        let _ = timeout(FLUSH_TIME, closed).await;
+        Stopped { dismiss, closed }
+    }
+}
+
+impl Stopped {
+    pub async fn close(self) {
+        drop(self.dismiss);
+        let _ = timeout(FLUSH_TIME, self.closed).await;
     }
 }
 

@@ -10,5 +10,5 @@ mod http;
 mod nodes;
 pub mod operator;
 
-pub use coordinator::{Config, Coordinator, Observer, StartError};
+pub use coordinator::{Config, Coordinator, Observer, StartError, Stopped};
 pub use nodes::Patience;

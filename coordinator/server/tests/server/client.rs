@@ -39,7 +39,7 @@ impl Server {
         adjust(&mut config);
         let coordinator = Coordinator::bind(config).await.unwrap();
         let (url, (stop, stopped)) = (coordinator.url(), oneshot::channel());
-        tokio::spawn(coordinator.run(async { drop(stopped.await) }));
+        tokio::spawn(async { coordinator.run(async { drop(stopped.await) }).await.close().await });
         Self { url, stop: Some(stop) }
     }
 
