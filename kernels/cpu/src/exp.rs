@@ -1,13 +1,14 @@
 //! An exponential with no branch and no call, so that loops over it vectorise.
 
+/// Adding this to a small number rounds it to a whole one, which is left in the low bits.
+pub(crate) const ROUND: f32 = 12_582_912.0;
+
 /// `e^x` to within three units in the last place. It is 0 below -87 and stops growing at 88. NaN
 /// stays NaN.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     // ln 2 in two parts, the first so short that its product with any exponent is exact.
     const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
-    // Adding this rounds to a whole number, and leaves that number in the low bits.
-    const ROUND: f32 = 12_582_912.0;
 
     let bounded = x.clamp(-87.0, 88.0);
     let shifted = bounded * std::f32::consts::LOG2_E + ROUND;

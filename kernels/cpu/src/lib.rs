@@ -3,16 +3,30 @@
 //!
 //! Threads share out results, never the terms of one sum, so their number cannot alter a bit.
 
+mod attention;
 mod batch;
 mod cache;
 mod exp;
-mod mapping;
+mod float;
+mod memory;
 pub mod plain;
 mod pool;
+mod product;
+mod rope_store;
 mod simd;
 
+pub use attention::{Attention, SPLIT, Sharing};
 pub use batch::{Heads, Matrix, Segment};
 pub use cache::{KvCache, PAGE};
 pub use exp::exp;
-pub use pool::Pool;
+pub use memory::at_least;
+pub use pool::{GRAIN, Pool};
+pub use product::{Finish, Operands, PackedWeights, Target};
+pub use rope_store::RopeStore;
 pub use simd::Isa;
+
+/// The results that a tuned kernel sums side by side: weight rows, positions or elements of a head.
+const STRIP: usize = 32;
+
+#[cfg(test)]
+mod tests;

@@ -2,7 +2,7 @@
 //!
 //! Every other kernel, the GPU's too, is judged against these, so they stay simple.
 
-use crate::{KvCache, Matrix, Pool, Segment};
+use crate::{Isa, KvCache, Matrix, Pool, Segment};
 
 /// Weight rows that a task of [`matmul`] dequantises, and then uses for every input.
 const BAND: usize = 16;
@@ -98,11 +98,16 @@ pub fn matmul(pool: &mut Pool, matrix: Matrix, inputs: &[&[f32]], out: &mut [&mu
         for (row, weights) in (band * BAND..matrix.rows).zip(weights.chunks_mut(matrix.cols)) {
             matrix.kind.dequantise(matrix.row(row), weights);
         }
-        for (input, results) in inputs.iter().zip(results) {
-            for (weights, result) in weights.chunks(matrix.cols).zip(results) {
-                *result = dot(weights, input);
-            }
-        }
+        Isa::best().vectorise(
+            #[inline(always)]
+            || {
+                for (input, results) in inputs.iter().zip(results) {
+                    for (weights, result) in weights.chunks(matrix.cols).zip(results) {
+                        *result = dot(weights, input);
+                    }
+                }
+            },
+        );
     });
     for (index, out) in out.iter_mut().enumerate() {
         for (band, out) in out.chunks_mut(BAND).enumerate() {
@@ -142,7 +147,10 @@ pub fn attention(
         for (position, (q, out)) in positions.zip(rows) {
             let seen = (position + 1) * heads.dim;
             for (q, out) in q.chunks(heads.dim).zip(out.chunks_mut(heads.dim)) {
-                attend(q, &keys[..seen], &values[..seen], out);
+                Isa::best().vectorise(
+                    #[inline(always)]
+                    || attend(q, &keys[..seen], &values[..seen], out),
+                );
             }
         }
     });

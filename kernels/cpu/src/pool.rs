@@ -16,6 +16,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::thread::{self, JoinHandle};
 use std::{hint, io, ptr, slice};
 
+/// The floats that are worth another thread's time, in a pass that does little with each.
+pub const GRAIN: usize = 16_384;
+
 /// Polls before a waiting thread starts to offer its core to others: a few microseconds.
 const SPINS: u32 = 200;
 
@@ -83,6 +86,11 @@ impl Pool {
             pause(&mut polls);
         }
         assert!(!shared.panicked.swap(false, Relaxed), "a CPU kernel panicked");
+    }
+
+    /// [`Self::ranges`] for a light pass over so many `floats`: a few are not worth sharing.
+    pub fn ranges_over(&mut self, floats: usize, count: usize, run: impl Fn(Range<usize>) + Sync) {
+        if floats < GRAIN { run(0..count) } else { self.ranges(count, run) }
     }
 
     /// Calls `run` on each of `items.chunks_mut(size)`, with its index.

@@ -9,7 +9,7 @@ use lazaret_backend::{
     Backend, Device, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory, Output,
     PAGE_TOKENS, Plan, Span, Stage, Step, TokenId, Usage, Want,
 };
-use lazaret_cpu_kernels::{Heads, KvCache, PAGE, Pool, Segment, plain};
+use lazaret_cpu_kernels::{Heads, KvCache, Operands, PAGE, Pool, Segment, plain};
 use lazaret_graph::{Graph, Op, Value};
 
 use crate::pass::Pass;
@@ -48,6 +48,7 @@ pub struct CpuBackend {
     pool: Pool,
     cache: KvCache,
     values: Values,
+    operands: Operands,
     /// The token last drawn in each slot.
     drawn: Vec<TokenId>,
     finished: Option<Vec<Output>>,
@@ -85,15 +86,16 @@ impl CpuBackend {
             return Err(LoadError::Unsupported("the model does not end by drawing a token".into()));
         };
         let (device, values) = (host::device(), Values::new(&graph));
+        let weights = Weights::new(Arc::clone(&graph));
         let memory = Memory {
             free: host::free_memory(),
-            fixed: graph.weight_bytes() + values.bytes(&graph, ROWS, OUTPUTS),
+            fixed: weights.bytes() + values.bytes(&graph, ROWS, OUTPUTS),
             preferred_tokens: PREFERRED_TOKENS,
         };
         let capacity = options.kv.fit(&graph, &device.id, memory)?;
         let shape = graph.attention;
         let heads = Heads { query: shape.heads, kv: shape.kv_heads, dim: shape.head_dim };
-        Ok(Self {
+        let mut backend = Self {
             limits: Limits {
                 capacity,
                 prompt_rows: ROWS,
@@ -104,7 +106,8 @@ impl CpuBackend {
             },
             plan: Plan::new(&graph, &device, &options.flags),
             logits,
-            weights: Weights::new(Arc::clone(&graph)),
+            weights,
+            operands: Operands::default(),
             pool: Pool::new(threads).map_err(no_room_for("its threads"))?,
             cache: KvCache::new(capacity.pages, shape.layers, heads)
                 .map_err(no_room_for("the KV cache"))?,
@@ -114,7 +117,9 @@ impl CpuBackend {
             graph,
             device,
             values,
-        })
+        };
+        backend.set_flags(&options.flags)?;
+        Ok(backend)
     }
 
     /// Fills the cache with NaN, so that a check can show that no unwritten position is read.
@@ -145,9 +150,10 @@ impl CpuBackend {
             .flat_map(|(_, position)| plain::turns(position, &rope.frequencies, rope.magnitude))
             .collect();
         self.values.set_rows(tokens.len());
-        let Self { weights, pool, cache, values, .. } = self;
+        let Self { weights, pool, cache, values, operands, .. } = self;
         let routes = Vec::new();
-        let mut pass = Pass { graph, weights, pool, cache, values, batch, tokens, turns, routes };
+        let mut pass =
+            Pass { graph, weights, pool, cache, values, operands, batch, tokens, turns, routes };
 
         let mut run = |pass: &mut Pass, stage: Stage| {
             for binding in self.plan.bindings(stage) {
@@ -231,7 +237,11 @@ impl Backend for CpuBackend {
 
     fn set_flags(&mut self, flags: &Flags) -> Result<(), Fault> {
         self.require_idle()?;
-        self.plan = Plan::new(&self.graph, &self.device, flags);
+        let plan = Plan::new(&self.graph, &self.device, flags);
+        let packed = self.weights.prepare(&plan, &mut self.pool);
+        self.pool.rest();
+        packed.map_err(no_room_for("the weights"))?;
+        self.plan = plan;
         Ok(())
     }
 

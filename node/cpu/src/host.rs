@@ -3,7 +3,7 @@
 use std::thread;
 
 use lazaret_backend::{BackendKind, Device};
-use lazaret_cpu_kernels::Isa;
+use lazaret_cpu_kernels::{Isa, SPLIT};
 use sysinfo::{CpuRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 /// The CPU as a device, so that a plan can be made with nothing loaded.
@@ -18,7 +18,7 @@ pub fn device() -> Device {
         name: brand.unwrap_or("CPU").to_owned(),
         class: format!("cpu {} {}", std::env::consts::ARCH, Isa::best().name()),
         features: Vec::new(),
-        constants: String::new(),
+        constants: format!("split {SPLIT}"),
     }
 }
 

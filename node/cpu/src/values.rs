@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use lazaret_cpu_kernels::at_least;
 use lazaret_graph::{Graph, Op, Value};
 
 pub(crate) struct Values {
@@ -49,6 +50,15 @@ impl Values {
         }
     }
 
+    /// Several different values to write at once.
+    pub fn all_mut(&mut self, values: &[Value]) -> Vec<&mut [f32]> {
+        let mut buffers: Vec<_> = self.buffers.iter_mut().map(Some).collect();
+        let take = |value: &Value| {
+            Some(at_least(buffers[value.0].take()?, self.rows * self.row_lengths[value.0]))
+        };
+        values.iter().filter_map(take).collect()
+    }
+
     /// Keeps only `rows` of `value`, which are in rising order, and makes them all the rows.
     pub fn keep(&mut self, value: Value, rows: &[usize]) {
         let length = self.row_lengths[value.0];
@@ -59,11 +69,7 @@ impl Values {
     }
 
     fn fill(&mut self, value: Value, mut buffer: Vec<f32>, with: impl FnOnce(&Self, &mut [f32])) {
-        let length = self.rows * self.row_lengths[value.0];
-        if buffer.len() < length {
-            buffer.resize(length, 0.0);
-        }
-        with(self, &mut buffer[..length]);
+        with(self, at_least(&mut buffer, self.rows * self.row_lengths[value.0]));
         self.buffers[value.0] = buffer;
     }
 }

@@ -1,11 +1,12 @@
 //! One pass of a plan's kernels over a batch of rows.
 
 mod plain;
+mod tuned;
 
 use std::collections::BTreeSet;
 
 use lazaret_backend::{Binding, TokenId};
-use lazaret_cpu_kernels::{KvCache, Pool, Segment};
+use lazaret_cpu_kernels::{KvCache, Operands, Pool, Segment};
 use lazaret_graph::{Graph, Op};
 
 use crate::values::Values;
@@ -17,6 +18,7 @@ pub(crate) struct Pass<'a> {
     pub pool: &'a mut Pool,
     pub cache: &'a mut KvCache,
     pub values: &'a mut Values,
+    pub operands: &'a mut Operands,
     pub batch: Vec<Segment>,
     pub tokens: Vec<TokenId>,
     /// For each row, the cosine and sine of each pair of a head.
@@ -27,8 +29,11 @@ pub(crate) struct Pass<'a> {
 
 impl Pass<'_> {
     /// Runs `ops`, which are those of `binding`.
-    pub fn run(&mut self, _binding: &Binding, ops: &[Op]) {
-        ops.iter().for_each(|op| self.plain(op));
+    pub fn run(&mut self, binding: &Binding, ops: &[Op]) {
+        match binding.variant.is_plain() {
+            true => ops.iter().for_each(|op| self.plain(op)),
+            false => self.tuned(binding.variant, ops),
+        }
     }
 
     /// The weights and cache that `op` had to read when it last ran.

@@ -1,17 +1,9 @@
 //! The plain variants: each operation by itself.
 
-use lazaret_cpu_kernels::{Segment, plain};
+use lazaret_cpu_kernels::{GRAIN, Segment, plain};
 use lazaret_graph::{MatMul, Op, RopePairing, Value};
 
 use super::Pass;
-
-/// The floats that are worth waking another thread for, in an operation that reads each once.
-const GRAIN: usize = 16_384;
-
-/// A task's share of such an operation: whole vectors of `width`.
-fn grain(width: usize) -> usize {
-    GRAIN.next_multiple_of(width)
-}
 
 impl Pass<'_> {
     pub(super) fn plain(&mut self, op: &Op) {
@@ -25,7 +17,7 @@ impl Pass<'_> {
             }),
             Op::Norm(norm) => values.produce(op, norm.out, |values, out| {
                 let (input, weight) = (values.get(norm.input), weights.vector(norm.weight));
-                let size = grain(weight.len());
+                let size = GRAIN.next_multiple_of(weight.len());
                 pool.chunks(out, size, |index, out| {
                     out.copy_from_slice(&input[index * size..][..out.len()]);
                     out.chunks_mut(weight.len()).for_each(|x| plain::norm(x, weight, norm.epsilon));
@@ -48,7 +40,10 @@ impl Pass<'_> {
                 plain::attention(pool, cache, attention.layer, batch, values.get(attention.q), out);
             }),
             Op::Add(add) => values.update(add.into, |values, into| {
-                plain::add_scaled(into, 1.0, values.get(add.value));
+                let value = values.get(add.value);
+                pool.chunks(into, GRAIN, |index, into| {
+                    plain::add_scaled(into, 1.0, &value[index * GRAIN..])
+                });
             }),
             Op::SwiGlu(glu) => values.produce(op, glu.out, |values, out| {
                 let (gate, up) = (values.get(glu.gate), values.get(glu.up));

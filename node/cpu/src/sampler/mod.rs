@@ -146,3 +146,6 @@ fn total(values: &[f32], term: impl Fn(f32) -> f32) -> f64 {
     }
     sums.into_iter().chain(rest.iter().map(|&value| f64::from(term(value)))).sum()
 }
+
+#[cfg(test)]
+mod tests;
