@@ -6,6 +6,7 @@ use std::time::Duration;
 use lazaret_backend::{Backend, Device, LoadError};
 use lazaret_cpu::{CpuBackend, CpuOptions};
 use lazaret_graph::Graph;
+use lazaret_vulkan::{Gpu, VulkanBackend, VulkanOptions};
 use tracing::{info, warn};
 
 use crate::{DeviceChoice, Options};
@@ -54,7 +55,10 @@ impl Target {
                 graph,
                 &CpuOptions { threads: options.threads, kv, flags },
             )?),
-            Some(_) => return Err(LoadError::NoDevice("this build has no Vulkan".into())),
+            Some(index) => {
+                let options = VulkanOptions { index, kv, flags, ..VulkanOptions::default() };
+                Box::new(VulkanBackend::open(graph, &options)?)
+            }
         };
         let context = backend.limits().capacity.context;
         if context > trained {
@@ -75,7 +79,9 @@ impl Target {
 
     /// Best first.
     fn gpus() -> Result<Vec<Self>, LoadError> {
-        Err(LoadError::NoDevice("this build has no Vulkan".into()))
+        let target =
+            |gpu: Gpu| Self { device: gpu.device, index: Some(gpu.index), software: gpu.software };
+        Ok(lazaret_vulkan::devices()?.into_iter().map(target).collect())
     }
 
     /// `gpus` is not called for the CPU, so that a broken driver cannot get in its way.

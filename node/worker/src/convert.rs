@@ -155,7 +155,7 @@ pub(crate) fn kernels(device: &Device, flags: &Flags) -> BTreeMap<String, proto:
 mod tests {
     use std::time::Duration;
 
-    use lazaret_backend::{BackendKind, Feature};
+    use lazaret_backend::BackendKind;
     use lazaret_engine::RequestId;
 
     use super::*;
@@ -179,7 +179,7 @@ mod tests {
             id: String::new(),
             name: String::new(),
             class: String::new(),
-            features: vec![Feature::Subgroups],
+            features: vec![Feature::Matrices],
             constants: String::new(),
         };
         let mut flags = Flags::default();
