@@ -16,8 +16,6 @@ const END_MARKERS: [&str; 7] = [
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Card {
-    /// From the name of the file or folder.
-    pub name: String,
     /// The text of a `tokenizer.json`. It never truncates or pads, and BOS is left to `add_bos`.
     pub tokenizer_json: String,
     pub chat_template: Option<String>,
@@ -74,7 +72,6 @@ pub(crate) fn end_tokens<'a>(
 impl std::fmt::Debug for Card {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         // The tokenizer is megabytes of text.
-        (f.debug_struct("Card").field("name", &self.name).field("end_tokens", &self.end_tokens))
-            .finish_non_exhaustive()
+        f.debug_struct("Card").field("end_tokens", &self.end_tokens).finish_non_exhaustive()
     }
 }

@@ -42,8 +42,7 @@ impl Model {
         for file in &self.files {
             hasher.update(hash::of_file(file, cache.as_deref()).as_bytes());
         }
-        let nameless = Card { name: String::new(), ..self.card.clone() };
-        hasher.update(&serde_json::to_vec(&nameless).unwrap_or_default());
+        hasher.update(&serde_json::to_vec(&self.card).unwrap_or_default());
         hasher.finalize().into()
     }
 }

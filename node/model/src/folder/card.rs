@@ -59,7 +59,6 @@ pub(super) fn read(folder: &Path, config: &Settings, vocab: usize) -> Result<Car
         }))
     };
     Ok(Card {
-        name: name(folder),
         chat_template: template("chat_template.jinja", "default")?,
         tool_chat_template: template("additional_chat_templates/tool_use.jinja", "tool_use")?,
         tokenizer_json: Value::Object(tokenizer.json.0).to_string(),
@@ -69,18 +68,6 @@ pub(super) fn read(folder: &Path, config: &Settings, vocab: usize) -> Result<Car
         end_tokens,
         sampling,
     })
-}
-
-/// In the hub's cache a folder is named for a commit, under `models--OWNER--NAME/snapshots`.
-fn name(folder: &Path) -> String {
-    let own = |folder: &Path| Some(folder.file_name()?.to_string_lossy().into_owned());
-    let folder = match folder.file_name() {
-        Some(_) => folder.to_owned(),
-        None => folder.canonicalize().unwrap_or_default(),
-    };
-    let repository = folder.ancestors().nth(2).and_then(own);
-    let cached = repository.and_then(|r| Some(r.strip_prefix("models--")?.replacen("--", "/", 1)));
-    cached.or_else(|| own(&folder)).unwrap_or_else(|| "model".to_owned())
 }
 
 fn text_file(folder: &Path, name: &str) -> Result<Option<String>, ModelError> {

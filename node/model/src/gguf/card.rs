@@ -5,7 +5,7 @@ use crate::error::require;
 use crate::tokenizer::{Kind, Piece, PreTokenizer, Prefix, byte_level, sentencepiece};
 use crate::{Card, Problem, SamplingDefaults, card};
 
-pub(super) fn read(header: &Header, name: String, vocab: usize) -> Result<Card, Problem> {
+pub(super) fn read(header: &Header, vocab: usize) -> Result<Card, Problem> {
     let settings = &header.settings;
     let key = |name: &str| format!("tokenizer.ggml.{name}");
     let (tokenizer, adds_bos_unless_told);
@@ -36,7 +36,6 @@ pub(super) fn read(header: &Header, name: String, vocab: usize) -> Result<Card, 
     let control = (0..).zip(&pieces).filter(|(_, piece)| piece.kind == Kind::Control);
     let sampling = |name: &str| settings.optional(&format!("general.sampling.{name}"));
     Ok(Card {
-        name,
         tokenizer_json: tokenizer.to_string(),
         chat_template: settings.optional("tokenizer.chat_template")?,
         tool_chat_template: settings.optional("tokenizer.chat_template.tool_use")?,

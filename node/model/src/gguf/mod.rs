@@ -22,7 +22,7 @@ struct Tensors(BTreeMap<String, Tensor>);
 pub(crate) fn open(path: &Path, options: &LoadOptions) -> Result<Model, ModelError> {
     let given = Mapped::open(path)?;
     let header = Header::parse(&given.bytes).map_err(|problem| problem.at(path))?;
-    let (name, shards) = name_and_shards(path, &header).map_err(|problem| problem.at(path))?;
+    let shards = shard_paths(path, &header).map_err(|problem| problem.at(path))?;
 
     let (mut first, mut files, mut tensors) = (header, vec![given], Tensors::default());
     if shards.is_empty() {
@@ -45,18 +45,18 @@ pub(crate) fn open(path: &Path, options: &LoadOptions) -> Result<Model, ModelErr
         let architecture = Architecture::named(&stated)?;
         let config = config::read(&first.settings, architecture, &mut tensors)?;
         let graph = options.graph(architecture, config, &mut tensors)?;
-        Ok(Model { card: card::read(&first, name, graph.vocab)?, graph, files })
+        Ok(Model { card: card::read(&first, graph.vocab)?, graph, files })
     };
     build().map_err(|problem: Problem| problem.at(path))
 }
 
-/// The model's name, and the paths of its shards if it has several.
-fn name_and_shards(path: &Path, header: &Header) -> Result<(String, Vec<PathBuf>), Problem> {
+/// Empty for a model of one file.
+fn shard_paths(path: &Path, header: &Header) -> Result<Vec<PathBuf>, Problem> {
     let file_name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = file_name.strip_suffix(".gguf").unwrap_or(&file_name);
     let count: u16 = header.settings.or("split.count", 1)?;
     if count <= 1 {
-        return Ok((stem.to_owned(), Vec::new()));
+        return Ok(Vec::new());
     }
     let suffix = |index: u16| format!("-{:05}-of-{count:05}", u32::from(index) + 1);
     let own_suffix = suffix(header.settings.required("split.no")?);
@@ -66,7 +66,7 @@ fn name_and_shards(path: &Path, header: &Header) -> Result<(String, Vec<PathBuf>
         )));
     };
     let shard = |index| path.with_file_name(format!("{name}{}.gguf", suffix(index)));
-    Ok((name.to_owned(), (0..count).map(shard).collect()))
+    Ok((0..count).map(shard).collect())
 }
 
 fn shard_header(file: &Mapped, index: usize, count: usize) -> Result<Header, Problem> {
