@@ -40,8 +40,6 @@ impl Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Feature {
-    /// Shuffles within a subgroup whose size is known when a shader is compiled.
-    Subgroups,
     /// `VK_KHR_cooperative_matrix`, with f16 operands and f32 sums.
     Matrices,
 }

@@ -5,7 +5,7 @@
 //! prompts too where there are no matrix units.
 
 use crate::Covers::{self, *};
-use crate::Feature::{self, Matrices, Subgroups};
+use crate::Feature::{self, Matrices};
 use crate::OpKind::{Attention, MatMul, Norm};
 use crate::Stage::{self, Generated, Prompt};
 use crate::Variant;
@@ -27,7 +27,7 @@ const fn gemm(
     fallback: &'static str,
     summary: &'static str,
 ) -> Variant {
-    let variant = tuned(name, &[Prompt], covers, &[Subgroups, Matrices], fallback, summary);
+    let variant = tuned(name, &[Prompt], covers, &[Matrices], fallback, summary);
     Variant { builds_on: Some("gemm"), ..variant }
 }
 
@@ -49,7 +49,7 @@ pub(crate) const TUNED: &[Variant] = &[
         "Sorts rows by expert, then gate, up and SwiGLU as one grouped product"),
     gemm("gemm_experts_down", &[ExpertsDown], "matvec_experts_down",
         "The experts' down products as one grouped product"),
-    tuned("gemm", &[Prompt], &[One(MatMul)], &[Subgroups, Matrices], "matvec",
+    tuned("gemm", &[Prompt], &[One(MatMul)], &[Matrices], "matvec",
         "Matrix product in f16 tiles on cooperative matrices"),
 
     matvec("matvec_qkv", &[Qkv], "matvec", "Q, K and V in one dispatch"),
@@ -67,15 +67,15 @@ pub(crate) const TUNED: &[Variant] = &[
 
     Variant {
         builds_on: Some("decode_split"),
-        ..tuned("decode_split_rope", &[Generated], &[RopeAttention], &[Subgroups], "decode_split",
+        ..tuned("decode_split_rope", &[Generated], &[RopeAttention], &[], "decode_split",
             "decode_split that also does the Q and K norms, RoPE and the cache write")
     },
     tuned("rope_store", &[Prompt, Generated], &[RopeStore], &[], "plain_rope",
         "Q and K norms, RoPE and the cache write in one dispatch"),
-    tuned("decode_split", &[Generated], &[One(Attention)], &[Subgroups], "grouped_attention",
+    tuned("decode_split", &[Generated], &[One(Attention)], &[], "grouped_attention",
         "Attention split along the cache, merged in a second dispatch"),
-    tuned("flash_attention", &[Prompt], &[One(Attention)], &[Subgroups, Matrices], "grouped_attention",
+    tuned("flash_attention", &[Prompt], &[One(Attention)], &[Matrices], "grouped_attention",
         "Attention for tiles of prompt rows on cooperative matrices"),
-    tuned("grouped_attention", &[Prompt, Generated], &[One(Attention)], &[Subgroups], "plain_attention",
+    tuned("grouped_attention", &[Prompt, Generated], &[One(Attention)], &[], "plain_attention",
         "Attention in which a group of query heads shares one read of the cache"),
 ];

@@ -1,0 +1,32 @@
+// Writes an activation in the forms that its readers want, which saves them a pass over it.
+//
+// The packed form is 48 bytes for each block of 32: the int8 codes, in the weights' order, then
+// four floats: the scale, and the scale times the codes' sum over each half and over both.
+//
+// 32 neighbouring threads call this together with one block. Needs lanes.glsl.
+
+void emit(uint vector, uint column, float value, bool live) {
+    uint at = vector * OUT_WIDTH + column;
+#if EMIT_FLOATS
+    if (live) p.out_floats.at[at] = value;
+#endif
+#if EMIT_HALVES
+    if (live) p.out_halves.at[at] = uint16_t(to_halves(vec2(value)));
+#endif
+#if EMIT_PACKED
+    // Compared as integers, NaN is the largest: it becomes the scale, and is not lost.
+    uint largest = floatBitsToUint(abs(value));
+    BUTTERFLY(bit, 32) largest = max(largest, across(largest, bit));
+    float bound = uintBitsToFloat(largest);
+    precise float level = bound > 1e-30 ? value * (127.0 / bound) : 0.0;
+    int code = int(roundEven(level));
+    uint sum = uint(code);
+    BUTTERFLY(bit, 16) sum += across(sum, bit);
+    ivec2 sums = ivec2(sum, across(sum, 16));
+    uint lane = column % 32;
+    uint place = lane & ~3u | (lane & 1) << 1 | (lane & 2) >> 1;
+    if (live) OutBytes(p.out_packed).at[at / 32 * 48 + place] = uint8_t(uint(code));
+    precise vec4 scales = bound * (1.0 / 127.0) * vec4(1, sums, sums.x + sums.y);
+    if (live && lane == 0) p.out_packed.at[at / 32 * 3 + 2] = floatBitsToUint(scales);
+#endif
+}

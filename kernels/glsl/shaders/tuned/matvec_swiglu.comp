@@ -1,0 +1,54 @@
+// The gate and up products and their SwiGLU, for 32 outputs. See matvec.glsl for the order of sums.
+//
+// With ROUTES, the grid's x is a row and a rank, and the workgroup first finds that rank's expert.
+// Every workgroup repeats the choice, which is quicker than a dispatch that makes it once.
+
+layout(push_constant) uniform Parameters {
+    Vectors in_floats;
+    Vectors in_packed;
+    Floats in_squares;
+    Vectors gate, up;
+    OutFloats out_floats;
+    OutShorts out_halves;
+    OutVectors out_packed;
+    Floats logits;
+    OutPairs choices;
+    Vectors groups;
+    Words order;
+    uint rows;
+} p;
+
+#define MATRICES 2
+#include "lanes.glsl"
+#include "weights.glsl"
+#include "matvec.glsl"
+#include "emit.glsl"
+#if ROUTES
+#include "route.glsl"
+#endif
+
+void main() {
+    Batch batch = this_batch();
+    if (batch.count == 0) return;
+#if ROUTES
+    uint row = gl_WorkGroupID.x / USED;
+    uint rank = gl_WorkGroupID.x % USED;
+    batch.inputs[0] = batch.own_input = row;
+#endif
+    float squares = fetch_squares(batch);
+#if ROUTES
+    choose_experts(row);
+    batch.matrix = min(chosen[rank], EXPERTS - 1);
+#endif
+    uint column = gl_WorkGroupID.y * 32 + lane();
+    Vectors weights[2] = {p.gate, p.up};
+    sum_run(Format[](FORMAT0, FORMAT1), weights, batch.matrix * OUT_WIDTH + column, batch);
+    barrier();
+#if ROUTES
+    if (gl_WorkGroupID.y == 0 && thread() == THREADS - 1) store_choice(row, rank);
+#endif
+
+    if (!TAKES_PART(team() < batch.count)) return;
+    precise vec2 products = vec2(joined(0, 0), joined(1, 0)) * norm_factor(squares);
+    emit(batch.own_output, column, swiglu(products.x, products.y), team() < batch.count);
+}

@@ -1,0 +1,168 @@
+//! The kernels' constants for each kind of device. `bench/` has the program that sweeps them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Kind, Physical};
+
+const NVIDIA: u32 = 0x10de;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tuning {
+    /// Whether to use these where the device has them.
+    pub subgroups: bool,
+    pub integer_dot: bool,
+    pub matrices: bool,
+
+    /// The rows of one prompt step.
+    pub prompt_rows: usize,
+    /// A step is cut into submissions of about this many billion multiplications.
+    pub submission_work: usize,
+
+    /// The threads that a one-row product should start, to keep memory busy.
+    pub matvec_threads: usize,
+    /// The fewest and the most runs that a weight row is cut into.
+    pub min_runs: usize,
+    pub max_runs: usize,
+    /// The blocks that a thread fetches before it works on them: for one row, and for several.
+    pub ahead: usize,
+    pub batch_ahead: usize,
+    /// The rows that share one read of the weights: in a dense product, and in an expert's.
+    pub tokens: usize,
+    pub expert_tokens: usize,
+    /// Up to this many rows, each goes to its experts alone, and nothing is sorted.
+    pub unsorted_rows: usize,
+    /// Copies of the IQ4 table in shared memory. More mean fewer bank conflicts and a longer start.
+    pub iq4_copies: usize,
+
+    /// The most workgroups that one row's attention is split into.
+    pub split_groups: usize,
+    pub split_threads: usize,
+    pub merge_threads: usize,
+
+    /// Tiles for dense products, largest first. The first that makes `gemm_groups` workgroups wins.
+    pub tiles: Vec<Tile>,
+    pub gemm_groups: usize,
+    /// Tiles for experts, largest first. The first that an expert's share of the rows half fills wins.
+    pub expert_tiles: Vec<Tile>,
+    pub flash_subgroups: usize,
+    pub flash_keys: usize,
+}
+
+/// A workgroup's rows and columns, the inputs that it takes at a time, and a subgroup's rows and
+/// columns.
+pub(crate) type Tile = [usize; 5];
+
+impl Tuning {
+    pub(crate) fn of(physical: &Physical) -> Self {
+        match (physical.kind, physical.vendor) {
+            (Kind::Software, _) => Self::software(),
+            (_, NVIDIA) => Self::nvidia(),
+            _ => Self::portable(),
+        }
+    }
+
+    /// Measured on an H100.
+    fn nvidia() -> Self {
+        Self {
+            subgroups: true,
+            integer_dot: true,
+            matrices: true,
+            prompt_rows: 512,
+            submission_work: 2000,
+            matvec_threads: 150_000,
+            min_runs: 8,
+            max_runs: 32,
+            ahead: 4,
+            batch_ahead: 1,
+            tokens: 8,
+            expert_tokens: 4,
+            unsorted_rows: 4,
+            iq4_copies: 16,
+            split_groups: 512,
+            split_threads: 256,
+            merge_threads: 256,
+            tiles: vec![[128, 128, 64, 64, 32], [64, 128, 64, 32, 32], [64, 64, 128, 32, 16], [32, 64, 128, 16, 16], [32, 32, 256, 16, 16]],
+            gemm_groups: 120,
+            expert_tiles: vec![[64, 128, 64, 32, 32], [16, 128, 64, 16, 16]],
+            flash_subgroups: 4,
+            flash_keys: 64,
+        }
+    }
+
+    /// Not measured: NVIDIA's, scaled down for devices with about a third of the H100's cores.
+    fn portable() -> Self {
+        Self {
+            // Under 200 ms even at the 2 TFLOP/s of a small integrated GPU.
+            submission_work: 150,
+            matvec_threads: 50_000,
+            max_runs: 16,
+            split_groups: 256,
+            gemm_groups: 48,
+            ..Self::nvidia()
+        }
+    }
+
+    /// For tests. Compiling is most of their time, so shaders unroll little; and there are few
+    /// splits, so that a short cache already gives a split several pages.
+    fn software() -> Self {
+        Self {
+            min_runs: 3,
+            max_runs: 8,
+            matvec_threads: 1000,
+            ahead: 2,
+            tokens: 4,
+            expert_tokens: 2,
+            unsorted_rows: 2,
+            iq4_copies: 4,
+            split_groups: 32,
+            split_threads: 128,
+            merge_threads: 128,
+            tiles: vec![[32, 64, 64, 16, 16], [16, 64, 32, 8, 16]],
+            gemm_groups: 1,
+            expert_tiles: vec![[16, 64, 32, 8, 16]],
+            flash_keys: 32,
+            ..Self::portable()
+        }
+    }
+
+    /// With the fields of the JSON object `changes` replaced.
+    pub(crate) fn changed(&self, changes: &str) -> Result<Self, String> {
+        let read = || {
+            let mut fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(self)?)?;
+            fields.extend(serde_json::from_str::<serde_json::Map<_, _>>(changes)?);
+            serde_json::from_value::<Self>(fields.into())
+        };
+        let tuning = read().map_err(|error| error.to_string())?;
+        tuning.flaw().map_or(Ok(tuning), |flaw| Err(flaw.to_owned()))
+    }
+
+    /// The first value that the kernels cannot be built with.
+    fn flaw(&self) -> Option<&'static str> {
+        let counts = [
+            self.submission_work,
+            self.min_runs,
+            self.max_runs,
+            self.ahead,
+            self.batch_ahead,
+            self.split_groups,
+        ];
+        let powers = [self.tokens, self.expert_tokens, self.iq4_copies, self.flash_subgroups];
+        let threads = [self.split_threads, self.merge_threads];
+        let whole = |&[rows, columns, depth, own_rows, own_columns]: &Tile| {
+            [rows, columns, depth, own_rows, own_columns].iter().all(|n| n.is_power_of_two() && *n <= 256)
+                && columns.min(depth) >= 32
+                && (8..=rows).contains(&own_rows)
+                && (16..=columns).contains(&own_columns)
+        };
+        let rules = [
+            (counts.iter().all(|n| (1..=1 << 20).contains(n)), "counts are from 1 to 2^20"),
+            ((1..=4096).contains(&self.prompt_rows), "prompt_rows is from 1 to 4096"),
+            (powers.iter().all(|n| n.is_power_of_two() && *n <= 32), "tokens, copies and subgroups are powers of two, up to 32"),
+            (threads.iter().all(|n| [64, 128, 256, 512].contains(n)), "threads are 64, 128, 256 or 512"),
+            ([32, 64].contains(&self.flash_keys), "flash_keys is 32 or 64"),
+            (self.tiles.iter().chain(&self.expert_tiles).all(whole), "a tile is powers of two that divide each other"),
+        ];
+        rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule)
+    }
+}
