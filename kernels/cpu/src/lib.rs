@@ -28,5 +28,8 @@ pub use simd::Isa;
 /// The results that a tuned kernel sums side by side: weight rows, positions or elements of a head.
 const STRIP: usize = 32;
 
+/// One row's floats across a strip.
+type Line = [f32; STRIP];
+
 #[cfg(test)]
 mod tests;

@@ -14,7 +14,7 @@ use partial::Partial;
 
 use crate::pool::Parts;
 use crate::simd::with_simd;
-use crate::{Isa, KvCache, PAGE, Pool, Segment};
+use crate::{Isa, KvCache, Line, PAGE, Pool, STRIP, Segment};
 
 /// The positions in one split of [`Sharing::Splits`]. It decides how sums round.
 pub const SPLIT: usize = 256;
@@ -125,17 +125,21 @@ impl Attention<'_> {
         })
     }
 
-    fn queries(&self, tile: &Tile) -> Vec<f32> {
+    /// The tile's queries, scaled, as `[element / 32][query]`.
+    fn queries(&self, tile: &Tile) -> Vec<Line> {
         let heads = self.cache.heads();
-        let scale = 1.0 / (heads.dim as f32).sqrt();
-        let mut queries = Vec::with_capacity(tile.positions.len() * heads.group() * heads.dim);
-        for start in self.starts(tile) {
-            queries.extend(self.q[start..][..heads.dim].iter().map(|x| x * scale));
+        let (scale, count) =
+            (1.0 / (heads.dim as f32).sqrt(), tile.positions.len() * heads.group());
+        let mut queries = vec![[0.0; STRIP]; heads.dim / STRIP * count];
+        for (query, start) in self.starts(tile).enumerate() {
+            for (strip, line) in self.q[start..][..heads.dim].as_chunks().0.iter().enumerate() {
+                queries[strip * count + query] = line.map(|x| x * scale);
+            }
         }
         queries
     }
 
-    fn attend(&self, tile: &Tile, queries: &[f32], pages: Range<usize>) -> Partial {
+    fn attend(&self, tile: &Tile, queries: &[Line], pages: Range<usize>) -> Partial {
         let layer = (self.cache, self.layer);
         with_simd!(self.isa, simd => partial::attend(simd, layer, tile, queries, pages))
     }

@@ -7,18 +7,20 @@
 use lazaret_formats::{BLOCK, IQ4_VALUES, WeightType};
 
 use super::layout::{Layout, QUADS, for_quantised};
-use crate::STRIP;
 use crate::exp::ROUND;
 use crate::simd::{AHEAD, CACHE_LINE, Simd, prefetch};
+use crate::{Line, STRIP};
 
 /// 32 activations, each about `scale * level`.
 #[derive(Clone, Copy, Default)]
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Rounded {
     levels: [[i8; 4]; QUADS],
     scale: f32,
     /// Of the levels: of all, then of each half.
     sums: [f32; 3],
+    /// The same, times `scale`.
+    scaled_sums: [f32; 3],
 }
 
 impl Rounded {
@@ -39,7 +41,13 @@ impl Rounded {
         }
         let [first, second] = halves.map(|sum| sum as f32);
         let sums = [first + second, first, second];
-        Self { levels: bytemuck::cast(levels), scale: largest / 127.0, sums }
+        let scale = largest / 127.0;
+        Self {
+            levels: bytemuck::cast(levels),
+            scale,
+            sums,
+            scaled_sums: sums.map(|sum| sum * scale),
+        }
     }
 }
 
@@ -49,17 +57,12 @@ pub(super) fn multiply<S: Simd>(
     kind: WeightType,
     strip: &[u8],
     inputs: &[Rounded],
-    sums: &mut [[f32; STRIP]],
+    sums: &mut [Line],
 ) {
     for_quantised!(kind, tiles::<S>(simd, strip, inputs, sums));
 }
 
-fn tiles<S: Simd, const KIND: usize>(
-    simd: S,
-    strip: &[u8],
-    inputs: &[Rounded],
-    sums: &mut [[f32; STRIP]],
-) {
+fn tiles<S: Simd, const KIND: usize>(simd: S, strip: &[u8], inputs: &[Rounded], sums: &mut [Line]) {
     simd.vectorise(
         #[inline(always)]
         || {
@@ -84,7 +87,7 @@ fn one_tile<S: Simd, const KIND: usize>(
     simd: S,
     tile: &[u8],
     mut inputs: &[Rounded],
-    sums: &mut [[f32; STRIP]],
+    sums: &mut [Line],
     first: usize,
 ) {
     let layout = const { Layout::of(WeightType::ALL[KIND]) };
@@ -114,22 +117,19 @@ fn one_tile<S: Simd, const KIND: usize>(
             let rows;
             (rows, inputs) = inputs.split_at(sums.len());
             for (row, sums) in rows.iter().zip(&mut *sums) {
-                let mut term = simd.splat(0.0);
+                let mut total = simd.load(&sums[first..]);
                 for part in 0..layout.parts {
-                    let quads = part * part_quads..(part + 1) * part_quads;
-                    let sum = row.sums[layout.parts - 1 + part];
-                    let dot =
-                        simd.dot(&codes[quads.clone()], layout.codes, &row.levels[quads], sum);
-                    term = match part {
-                        0 => simd.mul(dot, scales[part]),
-                        _ => simd.mul_add(dot, scales[part], term),
-                    };
+                    let (quads, which) =
+                        (part * part_quads..(part + 1) * part_quads, layout.parts - 1 + part);
                     if layout.has_min {
-                        term = simd.mul_add(offsets[part], simd.splat(sum), term);
+                        total =
+                            simd.mul_add(offsets[part], simd.splat(row.scaled_sums[which]), total);
                     }
+                    let (codes, levels) = (&codes[quads.clone()], &row.levels[quads]);
+                    let dot = simd.dot(codes, layout.codes, levels, row.sums[which]);
+                    total = simd.mul_add(dot, simd.mul(scales[part], simd.splat(row.scale)), total);
                 }
-                let sums = &mut sums[first..];
-                simd.store(simd.mul_add(term, simd.splat(row.scale), simd.load(sums)), sums);
+                simd.store(total, &mut sums[first..]);
             }
         }
     }

@@ -16,6 +16,8 @@
 //! A block's codes are eight *quads* of four columns. A plane of `n` bits a code is `n` vectors, and
 //! has quad `q` in vector `q % n`, from bit `q / n * n` of each byte.
 
+use std::hint;
+
 use lazaret_formats::BLOCK;
 use lazaret_formats::WeightType::{self, *};
 
@@ -150,7 +152,9 @@ fn pack_blocks<const KIND: usize>(row: &[u8], lane: usize, lanes: usize, tile: &
                 block.mins[..layout.parts].iter().for_each(|&min| out.put([min]));
             }
         }
-        let quads = bytemuck::cast::<_, [[u8; 4]; QUADS]>(block.codes).map(u32::from_le_bytes);
+        // Seen through, the codes would be extracted and packed a byte at a time, not as vectors.
+        let codes = hint::black_box(block.codes);
+        let quads = bytemuck::cast::<_, [[u8; 4]; QUADS]>(codes).map(u32::from_le_bytes);
         out.put_plane(quads, 0, layout.low_bits);
         out.put_plane(quads, layout.low_bits, layout.high_bits);
     }

@@ -18,13 +18,10 @@ pub use packed::PackedWeights;
 
 use crate::pool::Parts;
 use crate::simd::with_simd;
-use crate::{Pool, STRIP, at_least, exp, float};
+use crate::{Isa, Line, Pool, STRIP, at_least, exp, float};
 
 /// The most rows in a panel. Their sums, 6 KiB, stay in the first-level cache.
 const PANEL: usize = 48;
-
-/// Added to a row of floats, so that rows of a power of two do not compete for the same cache sets.
-const PADDING: usize = 16;
 
 /// Rows of activations, ready to be multiplied. It keeps its memory from one product to the next.
 #[derive(Default)]
@@ -33,10 +30,9 @@ pub struct Operands {
     /// For each row in the panels' order, which vector of the result it makes. No two are equal.
     order: Vec<usize>,
     panels: Vec<Panel>,
-    /// For quantised weights: `[panel][block][row]`.
+    /// For quantised weights and for the others, each `[panel][block][row]`.
     rounded: Vec<Rounded>,
-    /// For the others: `[row][element]`.
-    floats: Vec<f32>,
+    floats: Vec<Line>,
 }
 
 struct Panel {
@@ -86,18 +82,13 @@ impl Operands {
             _ => [target.matrix; 2],
         });
         let mut quantised = matrices.map(|matrix| weights.entry(matrix).kind.is_quantised());
+        let rows =
+            Rows { isa: weights.isa, order: &self.order, panels: &self.panels, width, vector };
         if quantised.clone().any(|quantised| quantised) {
-            self.round(pool, weights, vector);
+            rows.gather(pool, &mut self.rounded, Rounded::new);
         }
         if quantised.any(|quantised| !quantised) {
-            let floats = at_least(&mut self.floats, results * (width + PADDING));
-            pool.chunks(floats, PANEL * (width + PADDING), |index, rows| {
-                for (row, &result) in
-                    rows.chunks_mut(width + PADDING).zip(&self.order[index * PANEL..])
-                {
-                    row[..width].copy_from_slice(vector(result));
-                }
-            });
+            rows.gather(pool, &mut self.floats, Line::clone);
         }
     }
 
@@ -115,39 +106,6 @@ impl Operands {
                 start += panel.len();
             }
         }
-    }
-
-    fn round<'a>(
-        &mut self,
-        pool: &mut Pool,
-        weights: &PackedWeights,
-        vector: impl Fn(usize) -> &'a [f32] + Sync,
-    ) {
-        /// A task's blocks of each row: 1 KiB of floats.
-        const RUN: usize = 8;
-        let (blocks, rows) = (self.width / BLOCK, self.order.len());
-        let runs = blocks.div_ceil(RUN);
-        let rounded = Parts::new(at_least(&mut self.rounded, rows * blocks));
-        pool.ranges_over(rows * self.width, self.panels.len() * runs, |tasks| {
-            for task in tasks {
-                let (panel, first) = (&self.panels[task / runs].rows, task % runs * RUN);
-                let (count, height) = (RUN.min(blocks - first), panel.len());
-                // SAFETY: panels do not overlap, and neither do the runs of blocks in one.
-                let out =
-                    unsafe { rounded.take(panel.start * blocks + first * height, count * height) };
-                for (row, &result) in self.order[panel.clone()].iter().enumerate() {
-                    let values = &vector(result).as_chunks().0[first..first + count];
-                    weights.isa.vectorise(
-                        #[inline(always)]
-                        || {
-                            for (block, values) in values.iter().enumerate() {
-                                out[block * height + row] = Rounded::new(values);
-                            }
-                        },
-                    );
-                }
-            }
-        });
     }
 
     /// Runs the `targets` that were loaded, each into its own of `outs`.
@@ -196,31 +154,77 @@ impl Operands {
         matrix: usize,
         panel: &Panel,
         strip: usize,
-        sums: &mut [[f32; STRIP]],
+        sums: &mut [Line],
     ) {
         let (kind, strip) = weights.strip(matrix + panel.expert, strip);
         sums.fill([0.0; STRIP]);
+        let first = panel.rows.start * (self.width / BLOCK);
         if kind.is_quantised() {
-            let inputs = &self.rounded[panel.rows.start * (self.width / BLOCK)..];
+            let inputs = &self.rounded[first..];
             with_simd!(weights.isa, simd => integer::multiply(simd, kind, strip, inputs, sums));
         } else {
-            let (rows, stride) = (sums.len(), self.width + PADDING);
-            let inputs = (&self.floats[panel.rows.start * stride..], stride);
-            let product =
-                float::Product { strip, rows, inputs, sums: (sums.as_flattened_mut(), STRIP) };
+            let (depth, inputs) = (0..self.width, &self.floats[first..]);
+            let next = &strip[strip.len()..];
+            let product = float::Product { strip, next, depth, inputs, height: sums.len(), sums };
             with_simd!(weights.isa, simd => product.run(simd, kind));
         }
     }
 }
 
+/// The vectors that [`Operands`] are made from.
+struct Rows<'a, F> {
+    isa: Isa,
+    order: &'a [usize],
+    panels: &'a [Panel],
+    width: usize,
+    /// The input of each result.
+    vector: F,
+}
+
+impl<'a, F: Fn(usize) -> &'a [f32] + Sync> Rows<'a, F> {
+    /// Fills `buffer` with each block, converted, as `[panel][block][row]`.
+    fn gather<T: Clone + Default + Send>(
+        &self,
+        pool: &mut Pool,
+        buffer: &mut Vec<T>,
+        convert: impl Fn(&Line) -> T + Sync,
+    ) {
+        /// A task's blocks of each row: 1 KiB of floats.
+        const RUN: usize = 8;
+        let (blocks, rows) = (self.width / BLOCK, self.order.len());
+        let runs = blocks.div_ceil(RUN);
+        let buffer = Parts::new(at_least(buffer, rows * blocks));
+        pool.ranges_over(rows * self.width, self.panels.len() * runs, |tasks| {
+            for task in tasks {
+                let (panel, first) = (&self.panels[task / runs].rows, task % runs * RUN);
+                let (count, height) = (RUN.min(blocks - first), panel.len());
+                let start = panel.start * blocks + first * height;
+                // SAFETY: panels do not overlap, and neither do the runs of blocks in one.
+                let out = unsafe { buffer.take(start, count * height) };
+                for (row, &result) in self.order[panel.clone()].iter().enumerate() {
+                    let values = &(self.vector)(result).as_chunks().0[first..first + count];
+                    self.isa.vectorise(
+                        #[inline(always)]
+                        || {
+                            for (block, values) in values.iter().enumerate() {
+                                out[block * height + row] = convert(values);
+                            }
+                        },
+                    );
+                }
+            }
+        });
+    }
+}
+
 /// Room for a task's sums, where no vector straddles two cache lines.
 #[repr(align(64))]
-struct Sums([[[f32; STRIP]; PANEL]; 2]);
+struct Sums([[Line; PANEL]; 2]);
 
 impl Target<'_> {
     /// `sums` are one row's, from column `first`.
     #[inline(always)]
-    fn finish(&self, first: usize, sums: &mut [f32; STRIP], ups: &[f32; STRIP], out: &mut [f32]) {
+    fn finish(&self, first: usize, sums: &mut Line, ups: &Line, out: &mut [f32]) {
         if let Some(bias) = self.bias {
             sums.iter_mut().zip(&bias[first..]).for_each(|(sum, bias)| *sum += bias);
         }

@@ -23,7 +23,7 @@ fn enter<T>(kernel: impl FnOnce() -> T) -> T {
 
 impl Simd for Avx2 {
     const LANES: usize = 8;
-    const SUMS: usize = 12;
+    const REGISTERS: usize = 16;
 
     type Floats = __m256;
     type Words = __m256i;

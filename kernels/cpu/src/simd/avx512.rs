@@ -24,7 +24,7 @@ fn enter<T>(kernel: impl FnOnce() -> T) -> T {
 
 impl Simd for Avx512 {
     const LANES: usize = 16;
-    const SUMS: usize = 24;
+    const REGISTERS: usize = 32;
 
     type Floats = __m512;
     type Words = __m512i;

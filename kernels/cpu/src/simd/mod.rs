@@ -25,8 +25,7 @@ pub(crate) const CACHE_LINE: usize = 64;
 /// only inside [`Simd::vectorise`].
 pub(crate) trait Simd: Copy + Sync {
     const LANES: usize;
-    /// How many vectors of running sums fit in registers beside their operands.
-    const SUMS: usize;
+    const REGISTERS: usize;
 
     type Floats: Copy;
     type Words: Copy;

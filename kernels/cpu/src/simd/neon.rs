@@ -36,7 +36,7 @@ fn sdot(mut total: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 
 impl Simd for Neon {
     const LANES: usize = 4;
-    const SUMS: usize = 24;
+    const REGISTERS: usize = 32;
 
     type Floats = float32x4_t;
     type Words = uint8x16_t;

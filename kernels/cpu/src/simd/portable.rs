@@ -25,7 +25,7 @@ fn widen_f16(bits: u16) -> f32 {
 
 impl<const N: usize> Simd for Portable<N> {
     const LANES: usize = N;
-    const SUMS: usize = 12;
+    const REGISTERS: usize = 16;
 
     type Floats = [f32; N];
     type Words = [u32; N];
