@@ -27,12 +27,13 @@ def test_a_stream_and_the_clients_helper_say_what_a_whole_answer_says(server: Pr
     assert (streamed.text, streamed.finish_reasons) == (choice.message.content, ["length"])
     assert streamed.logprobs == choice.logprobs.to_dict()["content"]
     assert all(drawn.top_logprobs[0].logprob == drawn.logprob for drawn in choice.logprobs.content)
-    # transformers makes 36 tokens of this conversation.
+    # Jinja2 and `tokenizers` make 36 tokens of this conversation.
     assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (36, 8)
 
     settings = {"model": whole.model, "messages": SKY, "temperature": 0, "max_tokens": 8}
     with server.client.chat.completions.stream(**settings) as events:
-        assert events.get_final_completion().choices[0].message.content == streamed.text
+        gathered = events.until_done().current_completion_snapshot
+    assert gathered.choices[0].message.content == streamed.text
 
 
 def test_a_seed_repeats_an_answer_and_its_choices_differ(server: Process) -> None:
@@ -60,7 +61,8 @@ def test_a_bias_forces_a_token_and_an_end_token_can_be_ignored(server: Process) 
 
 
 def test_a_stop_string_ends_an_answer_and_an_open_one_is_continued(server: Process) -> None:
-    assert text(server, stop="y is bl") == "The sk"
+    whole = text(server)
+    assert text(server, stop=whole[6:12]) == whole[:6]
     begun = [*SKY, {"role": "assistant", "content": "The sky is"}]
     assert text(server, messages=begun).startswith(" blue")
 

@@ -60,7 +60,7 @@ def test_serve_lists_each_model_and_prints_a_command_that_works(lazaret: Launche
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
-    [("missing", "no such"), ("web page", "web page"), ("cut off", "download it again")],
+    [("missing", "no file"), ("web page", "web page"), ("cut off", "download it again")],
 )
 def test_serve_says_what_is_wrong_with_a_model(tmp_path: Path, damage: str, cause: str) -> None:
     path = tmp_path / "model.gguf"

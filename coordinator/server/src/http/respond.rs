@@ -19,7 +19,7 @@ const WRITE_BYTES: usize = 16 << 10;
 pub(super) async fn respond<R: Reply>(
     shared: &Shared,
     body: Body,
-    read: fn(&[u8]) -> Result<(Request, R), ApiError>,
+    read: impl FnOnce(&[u8]) -> Result<(Request, R), ApiError> + Send + 'static,
 ) -> Result<Response, ApiError> {
     let body = collect(body).await?;
     let (request, reply) = off_thread(move || read(&body)).await?;
