@@ -73,3 +73,39 @@ mod cpu {
         }
     }
 }
+
+/// On the best Vulkan device.
+mod vulkan {
+    use std::sync::LazyLock;
+
+    use lazaret_backend::{Backend, Flags};
+    use lazaret_graph::WeightType;
+    use lazaret_model::synthetic::{Mix, Shape};
+    use lazaret_vulkan::{VulkanBackend, VulkanOptions};
+
+    use crate::subject::{Effort, KV, Subject};
+
+    static SUBJECTS: LazyLock<Vec<Subject>> = LazyLock::new(|| {
+        let gpus = lazaret_vulkan::devices().expect("no Vulkan loader: tests/run installs one");
+        let gpu = gpus.first().expect("no Vulkan device: tests/run installs lavapipe");
+        let models = [
+            (Shape::TINY_QWEN3MOE, WeightType::Q8_0.into()),
+            (Shape::TINY_QWEN2, WeightType::F16.into()),
+            (Shape::TINY_QWEN3, Mix::Q4KM),
+            (Shape::TINY_QWEN3MOE, Mix::Iq4Xs),
+            (Shape::TINY_QWEN3MOE, WeightType::BF16.into()),
+        ];
+        // Lavapipe takes seconds to compile each shader, and every weight type has its own.
+        let (count, effort) = if gpu.software { (2, Effort::Light) } else { (5, Effort::Full) };
+        let open = |graph, flags| -> Box<dyn Backend> {
+            let options = VulkanOptions { index: gpu.index, kv: KV, flags, ..Default::default() };
+            let mut backend = VulkanBackend::open(graph, &options).unwrap();
+            backend.poison().unwrap();
+            Box::new(backend)
+        };
+        let subject = |(shape, mix)| Subject::new(shape, mix, Flags::default(), effort, open);
+        models.into_iter().take(count).map(subject).collect()
+    });
+
+    under_every_condition!(SUBJECTS);
+}
