@@ -16,11 +16,14 @@ impl Progress for () {}
 #[derive(Default)]
 pub struct ProgressBar(Option<indicatif::ProgressBar>);
 
-/// A smaller file is over before a line about its progress could be read.
-const WORTH_LOGGING: u64 = 50_000_000;
+/// A smaller file has arrived before its progress could be read.
+const WORTH_SHOWING: u64 = 5_000_000;
 
 impl Progress for ProgressBar {
     fn start(&mut self, file: &str, done: u64, total: u64) {
+        if total < WORTH_SHOWING {
+            return;
+        }
         let template = "{msg} [{wide_bar}] {bytes}/{total_bytes} {bytes_per_sec} {eta}";
         let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
         let bar = indicatif::ProgressBar::new(total).with_style(style.progress_chars("=> "));
@@ -38,7 +41,7 @@ impl Progress for ProgressBar {
         let tenths = || bar.position() / (total / 10).max(1);
         let before = tenths();
         bar.inc(bytes);
-        if bar.is_hidden() && total >= WORTH_LOGGING && tenths() > before {
+        if bar.is_hidden() && tenths() > before {
             tracing::info!("downloading {}: {}%", bar.message(), tenths() * 10);
         }
     }

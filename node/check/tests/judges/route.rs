@@ -9,7 +9,7 @@ use lazaret_backend::{
 };
 use lazaret_cpu::{CpuBackend, CpuOptions};
 use lazaret_graph::Graph;
-use lazaret_vulkan::{VulkanBackend, VulkanOptions};
+use lazaret_vulkan::{Gpu, VulkanBackend, VulkanOptions};
 
 use crate::reference::{Divergence, Reference};
 
@@ -57,6 +57,11 @@ macro_rules! on_every_route {
 pub(crate) use on_every_route;
 
 impl Route {
+    /// A software driver compiles shaders slowly, and anew for each model, so it gets fewer models.
+    pub fn is_emulated(self) -> bool {
+        self.backend == BackendKind::Vulkan && best_gpu().software
+    }
+
     /// How far from the judge it is, with every token in the prompt and with every token generated.
     pub fn judge(self, name: &str, graph: &Arc<Graph>, reference: &Reference) -> [Divergence; 2] {
         let mut backend = self.open(graph.clone(), reference.tokens.len());
@@ -77,13 +82,17 @@ impl Route {
                 Box::new(CpuBackend::open(graph, &options).unwrap())
             }
             BackendKind::Vulkan => {
-                let gpus = lazaret_vulkan::devices().unwrap_or_default();
-                let best = gpus.first().expect("no Vulkan device: source tests/environment.sh");
-                let options = VulkanOptions { index: best.index, kv, flags, ..Default::default() };
+                let index = best_gpu().index;
+                let options = VulkanOptions { index, kv, flags, ..Default::default() };
                 Box::new(VulkanBackend::open(graph, &options).unwrap())
             }
         }
     }
+}
+
+fn best_gpu() -> Gpu {
+    let gpus = lazaret_vulkan::devices().unwrap_or_default();
+    gpus.into_iter().next().expect("no Vulkan device: source tests/environment.sh")
 }
 
 fn logits(backend: &mut dyn Backend, role: Role, tokens: &[TokenId]) -> Vec<f32> {

@@ -26,6 +26,14 @@ const RANDOM: [(&str, bool); 10] = [
     ("qwen3moe-fused", false),
 ];
 
+/// One of each architecture, with both pairings, every bias and YaRN's magnitude among them.
+const FEW: [(&str, &str); 4] = [
+    ("random/llama-biases.gguf", "llama-biases"),
+    ("random/qwen2-yarn", "qwen2-yarn"),
+    ("random/qwen3", "qwen3"),
+    ("random/qwen3moe", "qwen3moe"),
+];
+
 on_every_route!(
     random_models_agree_in_both_formats,
     #[ignore = "needs a GPU: lavapipe is too slow"]
@@ -42,6 +50,9 @@ fn assert_within(limit: f64, route: Route, file: &str, reference: &str) {
 }
 
 fn random_models_agree_in_both_formats(route: Route) {
+    if route.is_emulated() {
+        return FEW.iter().for_each(|(file, name)| assert_within(LIMIT, route, file, name));
+    }
     for (name, sharded) in RANDOM {
         let shard = if sharded { "-00001-of-00003" } else { "" };
         assert_within(LIMIT, route, &format!("random/{name}"), name);

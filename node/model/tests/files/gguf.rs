@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use lazaret_backend::{KvRequest, LoadError, Memory};
 use lazaret_graph::WeightType;
 use lazaret_model::synthetic::{Mix, Shape};
 use lazaret_model::{Model, Problem};
@@ -181,6 +182,22 @@ fn the_context_is_the_trained_one_or_the_sliding_window() {
         |key, tokens: u32| Gguf::least().with(key, tokens).open().unwrap().graph.trained_context;
     assert_eq!(context("qwen3.context_length", 262_144), 262_144);
     assert_eq!(context("qwen3.attention.sliding_window", 512), 512);
+}
+
+#[test]
+fn a_long_context_on_a_small_device_is_cut_to_what_fits_unless_it_was_asked_for() {
+    let graph = Gguf::least().with("qwen3.context_length", 262_144).open().unwrap().graph;
+    let (fixed, per_token) = (graph.weight_bytes(), graph.attention.kv_bytes_per_token());
+    let memory = Memory { free: fixed + 10_000 * per_token, fixed, preferred_tokens: 0 };
+    let context = KvRequest::default().fit(&graph, "a GPU", memory).unwrap().context;
+    assert!((8192..=10_000).contains(&context), "{context}");
+
+    let whole = KvRequest { context: Some(262_144), tokens: None };
+    let error = whole.fit(&graph, "a GPU", memory).unwrap_err();
+    let expected = (fixed + 262_144 * per_token, memory.free);
+    assert!(
+        matches!(error, LoadError::DoesNotFit { needed, free, .. } if (needed, free) == expected)
+    );
 }
 
 #[test]
