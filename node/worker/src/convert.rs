@@ -179,7 +179,7 @@ mod tests {
             id: String::new(),
             name: String::new(),
             class: String::new(),
-            features: vec![Feature::Matrices],
+            features: Vec::new(),
             constants: String::new(),
         };
         let mut flags = Flags::default();

@@ -1,7 +1,7 @@
 //! Same request, same bits: through the real engine, a request's tokens and log-probabilities are
 //! those that it gets alone, whatever else is going on. Each test also shows, from the steps that
 //! reached the device, that its condition really arose.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod bench;
 mod conditions;
