@@ -31,6 +31,7 @@ impl WeightType {
     ];
 
     /// The weights in the smallest piece that the file stores whole. A row is a multiple of it.
+    #[inline]
     pub const fn group_weights(self) -> usize {
         match self {
             F32 | F16 | BF16 => 1,
@@ -40,6 +41,7 @@ impl WeightType {
     }
 
     /// The bytes of that piece.
+    #[inline]
     pub const fn group_bytes(self) -> usize {
         match self {
             F32 => 4,
@@ -59,10 +61,12 @@ impl WeightType {
     }
 
     /// The bytes of a row of `weights`, which is a multiple of [`Self::group_weights`].
+    #[inline]
     pub const fn row_bytes(self, weights: usize) -> usize {
         weights / self.group_weights() * self.group_bytes()
     }
 
+    #[inline]
     pub const fn is_quantised(self) -> bool {
         !matches!(self, F32 | F16 | BF16)
     }

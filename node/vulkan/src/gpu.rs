@@ -75,6 +75,7 @@ pub(crate) struct Target {
     pub capabilities: Capabilities,
     pub tuning: Tuning,
     pub library: Library,
+    pub software: bool,
 }
 
 impl Target {
@@ -103,6 +104,6 @@ impl Target {
             features: capabilities.matrices.map(|_| Feature::Matrices).into_iter().collect(),
             constants: format!("{capabilities:?} {tuning:?} {}", sources.finalize()),
         };
-        Ok(Self { device, capabilities, tuning, library })
+        Ok(Self { device, capabilities, tuning, library, software: physical.kind == Kind::Software })
     }
 }

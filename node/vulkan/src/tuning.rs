@@ -110,7 +110,7 @@ impl Tuning {
             min_runs: 3,
             max_runs: 8,
             matvec_threads: 1000,
-            ahead: 2,
+            ahead: 1,
             tokens: 4,
             expert_tokens: 2,
             unsorted_rows: 2,

@@ -112,7 +112,7 @@ void sum_run(Format f[MATRICES], Vectors matrices[MATRICES], uint row, Batch bat
             uint block = ragged ? min(first + done + i, BLOCKS - 1) : first + done + i;
             Block blocks[MATRICES];
             UNROLL(m, MATRICES) if (!is_float(f[m])) blocks[m] = unpack(f[m], stored[i][m]);
-            UNROLL(t, TOKENS) if (GROUPED == 0 || t < batch.count) {
+            REPEAT(t, TOKENS) if (GROUPED == 0 || t < batch.count) {
                 uint at = batch.inputs[t] * BLOCKS + block;
                 UNROLL(m, MATRICES) {
                     float sum = fold(f[m], stored[i][m], blocks[m], at, sums[m][t]);

@@ -32,6 +32,13 @@ BUFFER(Pairs, uvec2, 8);
 BUFFER(Vectors, uvec4, 16);
 
 #define UNROLL(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
+// For loops with large bodies. A GPU needs them unrolled, to keep their arrays in registers. A
+// software device would take minutes to compile the result.
+#if SOFTWARE
+#define REPEAT(i, count) [[dont_unroll]] for (uint i = 0; i < (count); i++)
+#else
+#define REPEAT UNROLL
+#endif
 #define DIV_UP(a, b) (((a) + (b) - 1) / (b))
 
 // Lower than any score or logit, yet finite: differences of it are 0, not NaN.

@@ -25,7 +25,7 @@ void choose_experts(uint row) {
     for (uint expert = thread(); expert < EXPERTS; expert += THREADS) {
         uint key = route_keys[expert / 4][expert % 4];
         uvec4 ahead = uvec4(0);
-        UNROLL(i, DIV_UP(EXPERTS, 4)) {
+        REPEAT(i, DIV_UP(EXPERTS, 4)) {
             uvec4 keys = route_keys[i];
             UNROLL(j, 4) ahead[j] += uint(4 * i + j < expert ? keys[j] >= key : keys[j] > key);
         }
@@ -40,7 +40,7 @@ void store_choice(uint row, uint rank) {
     float best = router_logit(row, chosen[0]);
     precise float total = 0.0;
 #if RENORMALISE
-    UNROLL(i, USED) total += exp(router_logit(row, chosen[i]) - best);
+    REPEAT(i, USED) total += exp(router_logit(row, chosen[i]) - best);
 #else
     for (uint i = 0; i < EXPERTS; i++) total += exp(router_logit(row, i) - best);
 #endif

@@ -17,16 +17,16 @@ void main() {
     uint row = gl_WorkGroupID.x;
     uint first = gl_WorkGroupID.y * CHUNK + thread();
     float logits[OWN];
-    UNROLL(i, OWN) logits[i] = p.adjusted.at[row * STRIDE + min(first + i * THREADS, VOCAB - 1)];
+    REPEAT(i, OWN) logits[i] = p.adjusted.at[row * STRIDE + min(first + i * THREADS, VOCAB - 1)];
     Draw draw = p.draws.at[row];
     bool wanted = (HISTOGRAM != FINE_P && has_top_k(draw)) || (HISTOGRAM != FINE_K && has_top_p(draw));
     if (!wanted) return;
 
-    UNROLL(i, 2 * BINS / THREADS) bins[i * THREADS + thread()] = 0;
+    REPEAT(i, 2 * BINS / THREADS) bins[i * THREADS + thread()] = 0;
     Scale scale = scale_of(p.summaries, row, draw);
     uint coarse = HISTOGRAM == COARSE ? 0 : cut(Pairs(p.histograms), row, draw, HISTOGRAM);
     barrier();
-    UNROLL(i, OWN) {
+    REPEAT(i, OWN) {
         uvec2 weight = weigh(scale, logits[i]);
         // A token with no share is never drawn, and most tokens have none: they would all queue
         // for the last bin.
@@ -37,7 +37,7 @@ void main() {
         atomicAdd(bins[2 * bin + 1], weight.y);
     }
     barrier();
-    UNROLL(i, 2 * BINS / THREADS) {
+    REPEAT(i, 2 * BINS / THREADS) {
         uint at = i * THREADS + thread();
         if (bins[at] != 0) atomicAdd(p.histograms.at[2 * histogram_at(row, HISTOGRAM) + at], bins[at]);
     }

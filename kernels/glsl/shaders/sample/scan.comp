@@ -52,13 +52,13 @@ void adjust_chunk(Draw draw, uint first) {
 // The best of the chunk, and the sum of exp((logit - best) * coldness).
 Candidate summarise(float logits[OWN], uint first, float coldness, out float sum) {
     Candidate best = NOBODY;
-    UNROLL(i, OWN) {
+    REPEAT(i, OWN) {
         uint token = first + i * THREADS + thread();
         if (token < VOCAB) best = better(best, Candidate(logits[i], token));
     }
     best = best_across(best);
     sum = 0.0;
-    UNROLL(i, OWN) if (first + i * THREADS + thread() < VOCAB) {
+    REPEAT(i, OWN) if (first + i * THREADS + thread() < VOCAB) {
         bool finite = (floatBitsToUint(logits[i]) & 0x7f800000u) != 0x7f800000u;
         sum += finite ? exp(max((logits[i] - best.logit) * coldness, -80.0)) : uintBitsToFloat(0x7fc00000u);
     }
@@ -70,16 +70,16 @@ void main() {
     uint row = gl_WorkGroupID.x;
     uint first = gl_WorkGroupID.y * CHUNK;
     float logits[OWN];
-    UNROLL(i, OWN) logits[i] = p.logits.at[row * STRIDE + min(first + i * THREADS + thread(), VOCAB - 1)];
+    REPEAT(i, OWN) logits[i] = p.logits.at[row * STRIDE + min(first + i * THREADS + thread(), VOCAB - 1)];
     Draw draw = p.draws.at[row];
 
     float raw_sum;
     Candidate raw = summarise(logits, first, 1.0, raw_sum);
     bool adjusts = draw.adjustment_count > 0 || (draw.flags & COUNTS_DRAWN) != 0;
     if (adjusts) {
-        UNROLL(i, OWN) chunk[i * THREADS + thread()] = logits[i];
+        REPEAT(i, OWN) chunk[i * THREADS + thread()] = logits[i];
         adjust_chunk(draw, first);
-        UNROLL(i, OWN) logits[i] = chunk[i * THREADS + thread()];
+        REPEAT(i, OWN) logits[i] = chunk[i * THREADS + thread()];
     }
     float sum = 0.0;
     Candidate best = raw;
@@ -90,7 +90,7 @@ void main() {
     }
 
     if (draw.coldness == 0.0) return;
-    UNROLL(i, OWN) {
+    REPEAT(i, OWN) {
         uint token = first + i * THREADS + thread();
         if (token < VOCAB) p.adjusted.at[row * STRIDE + token] = logits[i];
     }

@@ -18,12 +18,12 @@ void main() {
     Draw draw = p.draws.at[row];
     if (draw.coldness == 0.0) return;
     uint logits[OWN];
-    UNROLL(i, OWN) if (first + i * THREADS < VOCAB) logits[i] = p.adjusted.at[row * STRIDE + first + i * THREADS];
+    REPEAT(i, OWN) if (first + i * THREADS < VOCAB) logits[i] = p.adjusted.at[row * STRIDE + first + i * THREADS];
 
     Scale scale = scale_of(p.summaries, row, draw);
     uint deepest = min(cut(p.histograms, row, draw, FINE_P + 1), uint(draw.deepest * KEYS_PER_NAT));
     uint sum = 0;
-    UNROLL(i, OWN) if (first + i * THREADS < VOCAB) {
+    REPEAT(i, OWN) if (first + i * THREADS < VOCAB) {
         uvec2 weight = weigh(scale, uintBitsToFloat(logits[i]));
         uint share = weight.x <= deepest ? weight.y : 0;
         p.adjusted.at[row * STRIDE + first + i * THREADS] = share;

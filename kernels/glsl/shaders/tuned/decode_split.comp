@@ -62,21 +62,21 @@ struct Page {
 Page fetch_page(Row row, uint kv_head, uint index) {
     uint start = key_unit(p.tables.at[row.table + index], kv_head, 0, 0);
     Page page;
-    UNROLL(i, OWN_UNITS) page.keys[i] = fetch_unit(p.cached_keys, start + own_unit(i));
-    UNROLL(i, OWN_UNITS) page.values[i] = fetch_unit(p.cached_values, start + own_unit(i));
+    REPEAT(i, OWN_UNITS) page.keys[i] = fetch_unit(p.cached_keys, start + own_unit(i));
+    REPEAT(i, OWN_UNITS) page.values[i] = fetch_unit(p.cached_values, start + own_unit(i));
     return page;
 }
 
 #if STORES
 void patch_page(inout Page page, uint offset) {
-    UNROLL(i, OWN_UNITS) {
+    REPEAT(i, OWN_UNITS) {
         uint unit = own_unit(i);
-        if (unit % PAGE == offset) UNROLL(j, 8) {
+        if (unit % PAGE == offset) REPEAT(j, 8) {
             uint at = unit / PAGE * 16 + 2 * j;
             page.keys[i].halves[j / 4][j % 4] = fresh[at] & 0xffffu | fresh[at + 1] << 16;
         }
         uint value = fresh[unit % HEAD_DIM] >> 16;
-        UNROLL(j, 8) if (unit / HEAD_DIM * 8 + j == offset / 2) {
+        REPEAT(j, 8) if (unit / HEAD_DIM * 8 + j == offset / 2) {
             uint word = page.values[i].halves[j / 4][j % 4];
             page.values[i].halves[j / 4][j % 4] = offset % 2 == 0 ? value : word & 0xffffu | value << 16;
         }
@@ -105,7 +105,7 @@ void main() {
 
     if (TAKES_PART(team < GROUP)) {
         if (ROTATES == 1) query = prepare(query, p.q_norm, Q_EPSILON, row.position);
-        UNROLL(i, LANE_PAIRS) if (team < GROUP && has_pair(i)) UNROLL(j, 2) {
+        REPEAT(i, LANE_PAIRS) if (team < GROUP && has_pair(i)) UNROLL(j, 2) {
             uint column = pair_columns(own_pair(i))[j];
             precise float scaled = query.pairs[i][j] * SCORE_SCALE;
             queries[team][column / 4][column % 4] = scaled;
@@ -117,7 +117,7 @@ void main() {
         key = prepare(key, p.k_norm, K_EPSILON, row.position);
         if (team == storer) {
             store_in_cache(row, kv_head, key, value);
-            UNROLL(i, LANE_PAIRS) if (has_pair(i)) UNROLL(j, 2) {
+            REPEAT(i, LANE_PAIRS) if (has_pair(i)) REPEAT(j, 2) {
                 fresh[pair_columns(own_pair(i))[j]] = to_halves(vec2(key.pairs[i][j], value.pairs[i][j]));
             }
         }
@@ -128,31 +128,31 @@ void main() {
     float best = LOWEST;
     precise float total = 0.0;
     precise float sums[OWN_UNITS][GROUP];
-    UNROLL(i, OWN_UNITS) UNROLL(g, GROUP) sums[i][g] = 0.0;
+    REPEAT(i, OWN_UNITS) REPEAT(g, GROUP) sums[i][g] = 0.0;
     for (uint index = split;;) {
         if (index == last) {
 #if STORES
             patch_page(page, row.position % PAGE);
 #endif
-            UNROLL(i, OWN_UNITS) {
+            REPEAT(i, OWN_UNITS) {
                 int count = int(row.position % PAGE + 1) - int(own_unit(i) / HEAD_DIM * 16);
                 page.values[i] = first_values(page.values[i], count);
             }
         }
 
         float scores[GROUP];
-        UNROLL(g, GROUP) scores[g] = 0.0;
-        UNROLL(i, OWN_UNITS) if (has_unit(i)) UNROLL(j, 4) {
+        REPEAT(g, GROUP) scores[g] = 0.0;
+        REPEAT(i, OWN_UNITS) if (has_unit(i)) REPEAT(j, 4) {
             vec4 k = quarter(page.keys[i], j);
-            UNROLL(g, GROUP) scores[g] = add_products(queries[g][own_unit(i) / PAGE * 4 + j], k, scores[g]);
+            REPEAT(g, GROUP) scores[g] = add_products(queries[g][own_unit(i) / PAGE * 4 + j], k, scores[g]);
         }
-        UNROLL(g, GROUP) parts[g * THREADS + thread()] = scores[g];
+        REPEAT(g, GROUP) parts[g * THREADS + thread()] = scores[g];
         barrier();
 
         if (TAKES_PART(team < GROUP)) {
             precise vec2 score = vec2(0);
-            UNROLL(j, 2) {
-                UNROLL(s, SCORERS) score[j] += parts[own_head * THREADS + s * PAGE + 32 * j + lane];
+            REPEAT(j, 2) {
+                REPEAT(s, SCORERS) score[j] += parts[own_head * THREADS + s * PAGE + 32 * j + lane];
                 if (index * PAGE + 32 * j + lane > row.position) score[j] = LOWEST;
             }
             float next = max(best, max_across(max(score.x, score.y), 32));
@@ -167,11 +167,11 @@ void main() {
         }
         barrier();
 
-        UNROLL(i, OWN_UNITS) {
-            UNROLL(g, GROUP) sums[i][g] *= shrinks[g];
-            UNROLL(j, 4) {
+        REPEAT(i, OWN_UNITS) {
+            REPEAT(g, GROUP) sums[i][g] *= shrinks[g];
+            REPEAT(j, 4) {
                 vec4 v = quarter(page.values[i], j);
-                UNROLL(g, GROUP) sums[i][g] = add_products(weights[g][own_unit(i) / HEAD_DIM * 4 + j], v, sums[i][g]);
+                REPEAT(g, GROUP) sums[i][g] = add_products(weights[g][own_unit(i) / HEAD_DIM * 4 + j], v, sums[i][g]);
             }
         }
         index += SPLITS;
@@ -179,7 +179,7 @@ void main() {
         page = fetch_page(row, kv_head, index);
     }
 
-    UNROLL(i, OWN_UNITS) if (has_unit(i)) UNROLL(g, GROUP) parts[g * PAGE_UNITS + own_unit(i)] = sums[i][g];
+    REPEAT(i, OWN_UNITS) if (has_unit(i)) REPEAT(g, GROUP) parts[g * PAGE_UNITS + own_unit(i)] = sums[i][g];
     if (TAKES_PART(team < GROUP)) total = sum_across(total, 32);
 #if SPLITS == 1
     barrier();
@@ -190,12 +190,12 @@ void main() {
     }
 #endif
     barrier();
-    UNROLL(i, DIV_UP(GROUP * HEAD_DIM, THREADS)) {
+    REPEAT(i, DIV_UP(GROUP * HEAD_DIM, THREADS)) {
         uint g = (i * THREADS + thread()) / HEAD_DIM;
         uint dimension = (i * THREADS + thread()) % HEAD_DIM;
         if (g >= GROUP) break;
         precise float sum = 0.0;
-        UNROLL(s, SLICES) sum += parts[g * PAGE_UNITS + s * HEAD_DIM + dimension];
+        REPEAT(s, SLICES) sum += parts[g * PAGE_UNITS + s * HEAD_DIM + dimension];
         if (SPLITS == 1) sum *= shrinks[g];
         p.sums.at[((head_at + g) * SPLITS + split) * HEAD_DIM + dimension] = sum;
     }

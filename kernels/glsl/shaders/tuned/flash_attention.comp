@@ -55,17 +55,17 @@ void main() {
     uint own_scores = own_row * SCORE_STRIDE;
 
     Left queries[HEAD_DIM / K];
-    UNROLL(k, HEAD_DIM / K) {
+    REPEAT(k, HEAD_DIM / K) {
         coopMatLoad(queries[k], p.q.at, (((tile.x + top) * HEADS + head) * HEAD_DIM + k * K) / 8, HEADS * HEAD_DIM / 8, BY_ROWS);
     }
     Sum sums[HEAD_DIM / N];
-    UNROLL(j, HEAD_DIM / N) sums[j] = Sum(0.0);
+    REPEAT(j, HEAD_DIM / N) sums[j] = Sum(0.0);
     float best = LOWEST;
     precise float total = 0.0;
 
     Unit units[OWN_UNITS];
     uint page = p.tables.at[first.table];
-    UNROLL(i, OWN_UNITS) units[i] = fetch_unit(p.keys, key_unit(page, kv_head, own_unit(i) % KEYS, own_unit(i) / KEYS));
+    REPEAT(i, OWN_UNITS) units[i] = fetch_unit(p.keys, key_unit(page, kv_head, own_unit(i) % KEYS, own_unit(i) / KEYS));
 
     [[dont_unroll]] for (uint start = 0; start < end; start += KEYS) {
         uint next = min(start + KEYS, (end - 1) / KEYS * KEYS);
@@ -73,31 +73,31 @@ void main() {
         bool has_work = top < tile.y && start < first.position + top + M;
 
         barrier();
-        UNROLL(i, OWN_UNITS) if (has_unit(i)) {
+        REPEAT(i, OWN_UNITS) if (has_unit(i)) {
             store_unit(own_unit(i) % KEYS * KEY_STRIDE + own_unit(i) / KEYS * 2, units[i]);
         }
-        UNROLL(i, OWN_UNITS) units[i] = fetch_unit(p.values, value_unit(page, kv_head, start % PAGE / 16, 0) + own_unit(i));
+        REPEAT(i, OWN_UNITS) units[i] = fetch_unit(p.values, value_unit(page, kv_head, start % PAGE / 16, 0) + own_unit(i));
         barrier();
 
         if (has_work) {
             Sum products[KEYS / N];
-            UNROLL(j, KEYS / N) products[j] = Sum(0.0);
-            UNROLL(k, HEAD_DIM / K) UNROLL(j, KEYS / N) {
+            REPEAT(j, KEYS / N) products[j] = Sum(0.0);
+            REPEAT(k, HEAD_DIM / K) REPEAT(j, KEYS / N) {
                 Right keys;
                 coopMatLoad(keys, cached, j * N * KEY_STRIDE + k * K / 8, KEY_STRIDE, BY_COLUMNS);
                 products[j] = coopMatMulAdd(queries[k], keys, products[j]);
             }
-            UNROLL(j, KEYS / N) coopMatStore(products[j], scores, top * SCORE_STRIDE + j * N / 4, SCORE_STRIDE, BY_ROWS);
-            subgroupBarrier();
+            REPEAT(j, KEYS / N) coopMatStore(products[j], scores, top * SCORE_STRIDE + j * N / 4, SCORE_STRIDE, BY_ROWS);
+            subgroup_barrier();
 
             vec4 own[OWN_QUADS];
-            UNROLL(i, OWN_QUADS) own[i] = uintBitsToFloat(scores[own_scores + sharer * OWN_QUADS + i]);
-            if (start + KEYS > first.position + top) UNROLL(i, OWN_QUADS) {
+            REPEAT(i, OWN_QUADS) own[i] = uintBitsToFloat(scores[own_scores + sharer * OWN_QUADS + i]);
+            if (start + KEYS > first.position + top) REPEAT(i, OWN_QUADS) {
                 uvec4 keys = start + (sharer * OWN_QUADS + i) * 4 + uvec4(0, 1, 2, 3);
                 own[i] = mix(own[i], vec4(LOWEST), greaterThan(keys, uvec4(position)));
             }
             vec4 largest = vec4(best);
-            UNROLL(i, OWN_QUADS) largest = max(largest, own[i]);
+            REPEAT(i, OWN_QUADS) largest = max(largest, own[i]);
             float next_best = max(max(largest.x, largest.y), max(largest.z, largest.w));
             [[unroll]] for (uint bit = M; bit < SUBGROUP; bit *= 2) next_best = max(next_best, subgroupShuffleXor(next_best, bit));
             precise float shrink = next_best == best ? 1.0 : exp2((best - next_best) * SCORE_SCALE);
@@ -105,43 +105,43 @@ void main() {
             best = next_best;
 
             precise vec4 added = vec4(0);
-            UNROLL(i, OWN_QUADS) added += own[i] = exp2(fma(own[i], vec4(SCORE_SCALE), vec4(shift)));
+            REPEAT(i, OWN_QUADS) added += own[i] = exp2(fma(own[i], vec4(SCORE_SCALE), vec4(shift)));
             total = total * shrink + ((added.x + added.y) + (added.z + added.w));
-            subgroupBarrier();
-            UNROLL(i, OWN_QUADS / 2) {
+            subgroup_barrier();
+            REPEAT(i, OWN_QUADS / 2) {
                 vec4 a = own[2 * i], b = own[2 * i + 1];
                 scores[own_scores + sharer * OWN_QUADS / 2 + i] =
                     uvec4(packHalf2x16(a.xy), packHalf2x16(a.zw), packHalf2x16(b.xy), packHalf2x16(b.zw));
             }
             // Multiplying by 1 changes nothing, so skipping it changes no bit.
             if (subgroupAny(shrink != 1.0)) {
-                UNROLL(i, DIV_UP(N / 4, SHARERS)) {
+                REPEAT(i, DIV_UP(N / 4, SHARERS)) {
                     scores[own_scores + KEYS / 8 + min(i * SHARERS + sharer, N / 4 - 1)] = uvec4(floatBitsToUint(shrink));
                 }
-                subgroupBarrier();
+                subgroup_barrier();
                 Sum factors;
                 coopMatLoad(factors, scores, top * SCORE_STRIDE + KEYS / 8, SCORE_STRIDE, BY_ROWS);
-                UNROLL(j, HEAD_DIM / N) sums[j] = sums[j] * factors;
+                REPEAT(j, HEAD_DIM / N) sums[j] = sums[j] * factors;
             }
         }
 
         barrier();
-        if (start + KEYS > end) UNROLL(i, OWN_UNITS) {
+        if (start + KEYS > end) REPEAT(i, OWN_UNITS) {
             units[i] = first_values(units[i], int(end - start) - int(own_unit(i) / HEAD_DIM * 16));
         }
-        UNROLL(i, OWN_UNITS) if (has_unit(i)) {
+        REPEAT(i, OWN_UNITS) if (has_unit(i)) {
             store_unit(own_unit(i) % HEAD_DIM * VALUE_STRIDE + own_unit(i) / HEAD_DIM * 2, units[i]);
         }
         page = next_page;
-        UNROLL(i, OWN_UNITS) {
+        REPEAT(i, OWN_UNITS) {
             units[i] = fetch_unit(p.keys, key_unit(page, kv_head, next % PAGE + own_unit(i) % KEYS, own_unit(i) / KEYS));
         }
         barrier();
 
-        if (has_work) UNROLL(k, KEYS / K) {
+        if (has_work) REPEAT(k, KEYS / K) {
             Left weights;
             coopMatLoad(weights, scores, top * SCORE_STRIDE + k * K / 8, SCORE_STRIDE, BY_ROWS);
-            UNROLL(j, HEAD_DIM / N) {
+            REPEAT(j, HEAD_DIM / N) {
                 Right values;
                 coopMatLoad(values, cached, j * N * VALUE_STRIDE + k * K / 8, VALUE_STRIDE, BY_COLUMNS);
                 sums[j] = coopMatMulAdd(weights, values, sums[j]);
@@ -152,11 +152,11 @@ void main() {
     [[unroll]] for (uint bit = M; bit < SUBGROUP; bit *= 2) total += subgroupShuffleXor(total, bit);
     float inverse = 1.0 / total;
     // The results leave through the scores' memory, 32 dimensions at a time.
-    UNROLL(piece, HEAD_DIM / 32) {
-        subgroupBarrier();
-        UNROLL(j, 32 / N) coopMatStore(sums[piece * 32 / N + j], scores, top * SCORE_STRIDE + j * N / 4, SCORE_STRIDE, BY_ROWS);
-        subgroupBarrier();
-        if (own_row < tile.y) UNROLL(i, 8 / SHARERS) {
+    REPEAT(piece, HEAD_DIM / 32) {
+        subgroup_barrier();
+        REPEAT(j, 32 / N) coopMatStore(sums[piece * 32 / N + j], scores, top * SCORE_STRIDE + j * N / 4, SCORE_STRIDE, BY_ROWS);
+        subgroup_barrier();
+        if (own_row < tile.y) REPEAT(i, 8 / SHARERS) {
             uint quad = sharer * (8 / SHARERS) + i;
             vec4 value = uintBitsToFloat(scores[own_scores + quad]) * inverse;
             uint target = ((tile.x + own_row) * HEADS + head) * (HEAD_DIM / 4) + piece * 8 + quad;

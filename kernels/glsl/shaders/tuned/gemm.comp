@@ -100,7 +100,7 @@ void store_weights(Format f, Stored s, uint at, bool past_end) {
 // Writes M rows of this subgroup's outputs, which lie in shared memory from `at`.
 void write_outputs(uint at, uint top, uint left) {
     const uint quads = SUBGROUP_COLUMNS / 4 / (1 + GATED);
-    UNROLL(i, DIV_UP(M * quads, SUBGROUP)) {
+    REPEAT(i, DIV_UP(M * quads, SUBGROUP)) {
         uint number = i * SUBGROUP + gl_SubgroupInvocationID;
         uint row = number / quads, quad = number % quads;
         uint column = first_column + left / (1 + GATED) + quad * 4;
@@ -142,7 +142,7 @@ void main() {
     uint left = gl_SubgroupID % (TILE_COLUMNS / SUBGROUP_COLUMNS) * SUBGROUP_COLUMNS;
 
     uint sources[OWN_INPUTS];
-    UNROLL(i, OWN_INPUTS) {
+    REPEAT(i, OWN_INPUTS) {
         uint row = (i * THREADS + thread()) / (DEPTH / 8);
         sources[i] = output_row(row) / PAIRS_PER_INPUT * (IN_WIDTH / 8);
     }
@@ -150,7 +150,7 @@ void main() {
     const bool ragged = IN_WIDTH % DEPTH != 0;
 
     Sum sums[DOWN][ACROSS];
-    UNROLL(i, DOWN) UNROLL(j, ACROSS) sums[i][j] = Sum(0.0);
+    REPEAT(i, DOWN) REPEAT(j, ACROSS) sums[i][j] = Sum(0.0);
     Stored stored[OWN_WEIGHTS];
     uvec4 inputs[OWN_INPUTS];
     fill_tables();
@@ -159,44 +159,44 @@ void main() {
     [[dont_unroll]] for (uint step = 0; step <= DIV_UP(IN_WIDTH, DEPTH); step++) {
         if (step > 0) {
             barrier();
-            UNROLL(i, OWN_WEIGHTS) {
+            REPEAT(i, OWN_WEIGHTS) {
                 Errand e = errand(i);
                 bool past_end = ragged && (step - 1) * (DEPTH / 32) + e.block >= BLOCKS;
                 if (e.live) { WITH_FORMAT(e.segment, store_weights(f, stored[i], e.at, past_end)) }
             }
-            UNROLL(i, OWN_INPUTS) {
+            REPEAT(i, OWN_INPUTS) {
                 uint row = (i * THREADS + thread()) / (DEPTH / 8);
                 if (row < TILE_ROWS) tile[INPUTS_AT + row * STRIDE + own_chunk] = inputs[i];
             }
             barrier();
         }
         if (step < DIV_UP(IN_WIDTH, DEPTH)) {
-            UNROLL(i, OWN_WEIGHTS) {
+            REPEAT(i, OWN_WEIGHTS) {
                 Errand e = errand(i);
                 uint block = min(step * (DEPTH / 32) + e.block, BLOCKS - 1);
                 Vectors weights = BY_SEGMENT(e.segment, p.weights);
                 WITH_FORMAT(e.segment, stored[i] = fetch(f, weights, e.tile, thread() % 32, block))
             }
             uint chunk = min(step * (DEPTH / 8) + own_chunk, IN_WIDTH / 8 - 1);
-            UNROLL(i, OWN_INPUTS) inputs[i] = p.in_halves.at[sources[i] + chunk];
+            REPEAT(i, OWN_INPUTS) inputs[i] = p.in_halves.at[sources[i] + chunk];
         }
-        if (step > 0 && top < row_count) UNROLL(k, DEPTH / K) {
+        if (step > 0 && top < row_count) REPEAT(k, DEPTH / K) {
             Left rows[DOWN];
-            UNROLL(i, DOWN) coopMatLoad(rows[i], tile, INPUTS_AT + (top + i * M) * STRIDE + k * K / 8, STRIDE, BY_ROWS);
-            UNROLL(j, ACROSS) {
+            REPEAT(i, DOWN) coopMatLoad(rows[i], tile, INPUTS_AT + (top + i * M) * STRIDE + k * K / 8, STRIDE, BY_ROWS);
+            REPEAT(j, ACROSS) {
                 Right columns;
                 coopMatLoad(columns, tile, (left + j * N) * STRIDE + k * K / 8, STRIDE, BY_COLUMNS);
-                UNROLL(i, DOWN) sums[i][j] = coopMatMulAdd(rows[i], columns, sums[i][j]);
+                REPEAT(i, DOWN) sums[i][j] = coopMatMulAdd(rows[i], columns, sums[i][j]);
             }
         }
     }
 
     barrier();
     uint at = gl_SubgroupID * M * OUT_STRIDE;
-    UNROLL(i, DOWN) {
-        UNROLL(j, ACROSS) coopMatStore(sums[i][j], tile, at + j * N / 4, OUT_STRIDE, BY_ROWS);
-        subgroupBarrier();
+    REPEAT(i, DOWN) {
+        REPEAT(j, ACROSS) coopMatStore(sums[i][j], tile, at + j * N / 4, OUT_STRIDE, BY_ROWS);
+        subgroup_barrier();
         write_outputs(at, top + i * M, left);
-        subgroupBarrier();
+        subgroup_barrier();
     }
 }

@@ -25,7 +25,7 @@ void main() {
     barrier();
     for (uint expert = thread(); expert < EXPERTS; expert += THREADS) {
         uint place = 0, group = 0;
-        UNROLL(other, EXPERTS) {
+        REPEAT(other, EXPERTS) {
             uint count = other < expert ? counts[other] : 0;
             place += count;
             group += DIV_UP(count, GROUP);

@@ -32,12 +32,12 @@ void main() {
 
     // Fetched for the longest row of the batch, so as not to wait for this row's position first.
     float sums[OWN_SPLITS];
-    UNROLL(i, OWN_SPLITS) {
+    REPEAT(i, OWN_SPLITS) {
         uint split = i * TEAMS + team;
         if (split < p.splits) sums[i] = p.sums.at[(first + split) * HEAD_DIM + column % HEAD_DIM];
     }
     vec2 totals[LANE_SPLITS];
-    UNROLL(i, LANE_SPLITS) if (team == 0) {
+    REPEAT(i, LANE_SPLITS) if (team == 0) {
         totals[i] = uintBitsToFloat(p.totals.at[first + min(i * 32 + lane, p.splits - 1)]);
     }
     uint splits = min(p.step_rows.at[gl_WorkGroupID.y].position / PAGE + 1, SPLITS);
@@ -45,9 +45,9 @@ void main() {
     precise float total = 0.0;
     if (TAKES_PART(team == 0)) {
         float best = LOWEST;
-        UNROLL(i, LANE_SPLITS) if (team == 0 && i * 32 + lane < splits) best = max(best, totals[i].x);
+        REPEAT(i, LANE_SPLITS) if (team == 0 && i * 32 + lane < splits) best = max(best, totals[i].x);
         best = max_across(best, 32);
-        UNROLL(i, LANE_SPLITS) if (team == 0 && i * 32 + lane < splits) {
+        REPEAT(i, LANE_SPLITS) if (team == 0 && i * 32 + lane < splits) {
             float weight = exp2(totals[i].x - best);
             weights[i * 32 + lane] = weight;
             total += weight * totals[i].y;
@@ -55,13 +55,13 @@ void main() {
     }
     barrier();
     precise float sum = 0.0;
-    UNROLL(i, OWN_SPLITS) if (i * TEAMS + team < splits) sum = fma(weights[i * TEAMS + team], sums[i], sum);
+    REPEAT(i, OWN_SPLITS) if (i * TEAMS + team < splits) sum = fma(weights[i * TEAMS + team], sums[i], sum);
     team_sums[team][lane] = sum;
     if (TAKES_PART(team == 0)) total = sum_across(total, 32);
     barrier();
 
     if (!TAKES_PART(team == 0)) return;
     sum = 0.0;
-    UNROLL(t, TEAMS) sum += team_sums[t][lane];
+    REPEAT(t, TEAMS) sum += team_sums[t][lane];
     emit(gl_WorkGroupID.y, column, sum / total, team == 0);
 }

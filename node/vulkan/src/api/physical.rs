@@ -151,7 +151,8 @@ impl Physical {
             self.capabilities.subgroup = size as usize;
             self.capabilities.max_threads = self.capabilities.max_threads.min(most);
             let usable = matrices.cooperative_matrix & features12.shader_float16;
-            if usable & features12.vulkan_memory_model == vk::TRUE {
+            let model = features12.vulkan_memory_model & features12.vulkan_memory_model_device_scope;
+            if usable & model == vk::TRUE {
                 self.capabilities.matrices = self.matrix_shape(size);
             }
         }

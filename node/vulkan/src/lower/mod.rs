@@ -137,7 +137,7 @@ impl Lowering<'_> {
     /// Adds a dispatch of the current variant. `detail` tells it from the variant's others.
     fn push(&mut self, detail: &str, dispatch: Dispatch) {
         let capabilities = self.context.target.capabilities;
-        let mut dispatch = dispatch.with("SUBGROUP", capabilities.subgroup).with("INTEGER_DOT", capabilities.integer_dot);
+        let mut dispatch = dispatch.with("SOFTWARE", self.context.target.software).with("SUBGROUP", capabilities.subgroup).with("INTEGER_DOT", capabilities.integer_dot);
         dispatch.label = format!("{} {detail}", self.variant).trim_end().to_owned();
         self.dispatches.push(dispatch);
     }

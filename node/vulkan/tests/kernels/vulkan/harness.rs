@@ -67,7 +67,9 @@ impl DerefMut for Tested {
 
 impl Drop for Tested {
     fn drop(&mut self) {
-        assert!(std::thread::panicking() || validation_errors().is_empty(), "{:#?}", validation_errors());
+        if !std::thread::panicking() {
+            assert_eq!(validation_errors().first(), None);
+        }
     }
 }
 
