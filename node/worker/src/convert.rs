@@ -57,11 +57,11 @@ pub(crate) fn refusal(refusal: &Refusal) -> End {
         Refusal::QueueFull(_) => RefusalKind::Overloaded,
         Refusal::TooLong { .. } | Refusal::Invalid(_) => RefusalKind::Invalid,
     };
-    End::Refusal(proto::Refusal { kind: kind.into(), detail: refusal.to_string() })
+    End::Refusal(proto::Refusal { kind: kind.into(), detail: refusal.to_string(), grammar: false })
 }
 
 pub(crate) fn not_ready(why: &str) -> End {
-    End::Refusal(proto::Refusal { kind: RefusalKind::NotReady.into(), detail: why.to_owned() })
+    End::Refusal(proto::Refusal { kind: RefusalKind::NotReady.into(), detail: why.to_owned(), grammar: false })
 }
 
 /// A fault that has just happened.
@@ -102,6 +102,10 @@ pub(crate) fn card(contents: &Contents) -> proto::ModelCard {
     proto::ModelCard {
         tokenizer_json: card.tokenizer_json,
         chat_template: card.chat_template,
+        tool_chat_template: card.tool_chat_template,
+        embedding_length: 0,
+        appended_token: None,
+        embeddings_only: false,
         bos_token: card.bos_token,
         eos_token: card.eos_token,
         add_bos: card.add_bos,

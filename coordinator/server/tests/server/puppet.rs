@@ -110,7 +110,7 @@ impl Puppet {
     }
 
     pub async fn refuse(&mut self, kind: RefusalKind) {
-        let refusal = Refusal { kind: kind.into(), detail: "no".into() };
+        let refusal = Refusal { kind: kind.into(), detail: "no".into(), ..Default::default() };
         soon(self.calls.recv()).await.unwrap().end(End::Refusal(refusal));
     }
 }
