@@ -93,7 +93,6 @@ impl Product<'_> {
     }
 
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant bounds unroll into registers")]
     fn pass<S: Simd, const KIND: usize, const ROWS: usize>(
         &mut self,
         simd: S,

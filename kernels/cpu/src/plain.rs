@@ -12,7 +12,7 @@ const ATTENTION_ROWS: usize = 64;
 
 /// The lengths are a multiple of 32. So many separate sums let the compiler use vectors.
 #[inline(always)]
-pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+fn dot(a: &[f32], b: &[f32]) -> f32 {
     let mut sums = [0.0f32; 32];
     for (a, b) in a.as_chunks::<32>().0.iter().zip(b.as_chunks::<32>().0) {
         for lane in 0..32 {
@@ -29,11 +29,23 @@ pub fn dot(a: &[f32], b: &[f32]) -> f32 {
 
 /// RMS norm of `x`, in place.
 #[inline(always)]
-pub fn norm(x: &mut [f32], weight: &[f32], epsilon: f32) {
+pub(crate) fn norm(x: &mut [f32], weight: &[f32], epsilon: f32) {
     let scale = 1.0 / (dot(x, x) / x.len() as f32 + epsilon).sqrt();
     for (x, weight) in x.iter_mut().zip(weight) {
         *x = *x * scale * weight;
     }
+}
+
+/// [`norm`] of each of the `vectors`, which are as wide as `weight`.
+pub fn norms(vectors: &mut [f32], weight: &[f32], epsilon: f32) {
+    Isa::best().vectorise(
+        #[inline(always)]
+        || {
+            for x in vectors.chunks_mut(weight.len()) {
+                norm(x, weight, epsilon);
+            }
+        },
+    );
 }
 
 /// `into += scale * value`.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lazaret_backend::{
-    Backend, Device, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory, Output,
+    Backend, Binding, Device, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory, Output,
     PAGE_TOKENS, Plan, Span, Stage, Step, TokenId, Usage, Want,
 };
 use lazaret_cpu_kernels::{Heads, KvCache, Operands, PAGE, Pool, Segment, plain};
@@ -155,21 +155,26 @@ impl CpuBackend {
         let mut pass =
             Pass { graph, weights, pool, cache, values, operands, batch, tokens, turns, routes };
 
-        let mut run = |pass: &mut Pass, stage: Stage| {
-            for binding in self.plan.bindings(stage) {
-                let ops = &Plan::ops(graph, stage)[binding.ops.clone()];
-                if !matches!(ops, [Op::Sample(_)]) {
-                    self.meter.record(binding.variant.name, || {
-                        pass.run(binding, ops);
-                        ops.iter().map(|op| pass.bytes_read(op)).sum()
-                    });
-                }
+        let mut run = |pass: &mut Pass, ops: &[Op], bindings: &[Binding]| {
+            for binding in bindings {
+                let ops = &ops[binding.ops.clone()];
+                self.meter.record(binding.variant.name, || {
+                    pass.run(binding, ops);
+                    ops.iter().map(|op| pass.bytes_read(op)).sum()
+                });
             }
         };
-        run(&mut pass, step.role.into());
-        pass.values.keep(graph.residual, &wanted);
+        // After the last attention no row affects another, so only the wanted ones go on.
+        let (body, head) = (self.plan.bindings(step.role.into()), self.plan.bindings(Stage::Head));
+        let last = graph.body.iter().rposition(|op| matches!(op, Op::Attention(_)));
+        let (shared, own) =
+            body.split_at(body.partition_point(|b| last.is_none_or(|last| b.ops.start <= last)));
+        run(&mut pass, &graph.body, shared);
+        pass.values.keep(&wanted);
         if !wanted.is_empty() {
-            run(&mut pass, Stage::Head);
+            run(&mut pass, &graph.body, own);
+            // The last is the sampler.
+            run(&mut pass, &graph.head, &head[..head.len() - 1]);
         }
     }
 

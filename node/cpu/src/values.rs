@@ -59,11 +59,15 @@ impl Values {
         values.iter().filter_map(take).collect()
     }
 
-    /// Keeps only `rows` of `value`, which are in rising order, and makes them all the rows.
-    pub fn keep(&mut self, value: Value, rows: &[usize]) {
-        let length = self.row_lengths[value.0];
-        for (to, from) in rows.iter().enumerate() {
-            self.buffers[value.0].copy_within(from * length..(from + 1) * length, to * length);
+    /// Keeps only `rows`, which are in rising order, and makes them all the rows.
+    pub fn keep(&mut self, rows: &[usize]) {
+        for (buffer, &length) in self.buffers.iter_mut().zip(&self.row_lengths) {
+            // A shorter buffer has not been written in this step.
+            if buffer.len() >= self.rows * length {
+                for (to, &from) in rows.iter().enumerate().filter(|&(to, &from)| to != from) {
+                    buffer.copy_within(from * length..(from + 1) * length, to * length);
+                }
+            }
         }
         self.rows = rows.len();
     }

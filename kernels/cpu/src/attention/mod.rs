@@ -132,8 +132,9 @@ impl Attention<'_> {
             (1.0 / (heads.dim as f32).sqrt(), tile.positions.len() * heads.group());
         let mut queries = vec![[0.0; STRIP]; heads.dim / STRIP * count];
         for (query, start) in self.starts(tile).enumerate() {
-            for (strip, line) in self.q[start..][..heads.dim].as_chunks().0.iter().enumerate() {
-                queries[strip * count + query] = line.map(|x| x * scale);
+            for (strip, line) in self.q[start..][..heads.dim].chunks_exact(STRIP).enumerate() {
+                let scaled = &mut queries[strip * count + query];
+                scaled.iter_mut().zip(line).for_each(|(scaled, x)| *scaled = x * scale);
             }
         }
         queries

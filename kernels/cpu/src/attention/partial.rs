@@ -1,5 +1,6 @@
 //! Attention of some queries over some pages, by a softmax that is rescaled after each page.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use lazaret_formats::WeightType::F16;
@@ -12,12 +13,12 @@ use crate::{KvCache, Line, PAGE, STRIP, exp};
 /// The bytes of one element of 32 keys, or of 32 elements of one value.
 const LINE_BYTES: usize = STRIP * 2;
 
-/// For each query: its largest score, the sum of `exp(score - best)`, and the values so weighted.
+/// For each query: its largest score, and the values summed with weights of `exp(score - best)`.
 #[derive(Default)]
 pub(super) struct Partial {
     best: Vec<f32>,
-    total: Vec<f32>,
-    /// `[element / 32][query]`.
+    /// `[element / 32][query]`. One more strip at the end holds the weights' own sum, spread over its
+    /// lanes until it is needed.
     sums: Vec<Line>,
 }
 
@@ -33,8 +34,7 @@ pub(super) fn attend<S: Simd>(
     let height = tile.positions.len() * group;
     let mut partial = Partial {
         best: vec![f32::NEG_INFINITY; height],
-        total: vec![0.0; height],
-        sums: vec![[0.0; STRIP]; queries.len()],
+        sums: vec![[0.0; STRIP]; queries.len() + height],
     };
     // `[position / 32][query]`.
     let mut scores = vec![[0.0; STRIP]; PAGE / STRIP * height];
@@ -95,32 +95,31 @@ impl Partial {
             early[seen.min(STRIP)..].fill(f32::NEG_INFINITY);
             late[seen.saturating_sub(STRIP)..].fill(f32::NEG_INFINITY);
         }
-        let best = fold(early, late, |a, b| if b > a { b } else { a });
+        let best = largest(early).max(largest(late));
         if best > self.best[query] {
             let scale = exp(self.best[query] - best);
             self.best[query] = best;
-            self.total[query] *= scale;
             for strip in (query..self.sums.len()).step_by(self.best.len()) {
                 self.sums[strip].iter_mut().for_each(|sum| *sum *= scale);
             }
         }
-        let best = self.best[query];
-        for scores in [&mut *early, &mut *late] {
-            for score in scores {
+        let (best, totals) = (self.best[query], self.totals(query));
+        for scores in [early, late] {
+            for score in &mut *scores {
                 *score = exp(*score - best);
             }
+            let sums = self.sums[totals];
+            self.sums[totals] = from_fn(|lane| sums[lane] + scores[lane]);
         }
-        self.total[query] += fold(early, late, |a, b| a + b);
     }
 
     /// Adds later pages. A query that saw none of them is left as it is, to the bit.
     pub fn merge(&mut self, later: &Self) {
         let height = self.best.len();
-        for query in (0..height).filter(|&query| later.total[query] != 0.0) {
+        for query in (0..height).filter(|&query| later.sums[later.totals(query)] != [0.0; STRIP]) {
             let best = self.best[query].max(later.best[query]);
             let (own, other) = (exp(self.best[query] - best), exp(later.best[query] - best));
             self.best[query] = best;
-            self.total[query] = self.total[query] * own + later.total[query] * other;
             for strip in (query..self.sums.len()).step_by(height) {
                 for (sum, later) in self.sums[strip].iter_mut().zip(&later.sums[strip]) {
                     *sum = *sum * own + later * other;
@@ -131,25 +130,26 @@ impl Partial {
 
     /// The result for `query`.
     pub fn finish(&self, query: usize, out: &mut [f32]) {
-        let share = 1.0 / self.total[query];
+        let share = 1.0 / self.sums[self.totals(query)].iter().sum::<f32>();
         let sums = self.sums[query..].iter().step_by(self.best.len());
-        for (out, sums) in out.as_chunks_mut().0.iter_mut().zip(sums) {
-            *out = sums.map(|sum| sum * share);
+        for (out, sums) in out.chunks_exact_mut(STRIP).zip(sums) {
+            out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum * share);
         }
+    }
+
+    #[inline(always)]
+    fn totals(&self, query: usize) -> usize {
+        self.sums.len() - self.best.len() + query
     }
 }
 
-/// Joins a page's numbers in a fixed tree, whose first levels are whole vectors.
+/// Through integers of the same order, because the compiler vectorises only their maximum.
 #[inline(always)]
-fn fold(early: &Line, late: &Line, join: impl Fn(f32, f32) -> f32) -> f32 {
-    let mut lanes = [0.0; STRIP];
-    for lane in 0..STRIP {
-        lanes[lane] = join(early[lane], late[lane]);
+fn largest(scores: &Line) -> f32 {
+    let flip = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let mut top = i32::MIN;
+    for score in scores {
+        top = top.max(flip(score.to_bits() as i32));
     }
-    for width in [16, 8, 4, 2, 1] {
-        for lane in 0..width {
-            lanes[lane] = join(lanes[lane], lanes[lane + width]);
-        }
-    }
-    lanes[0]
+    f32::from_bits(flip(top) as u32)
 }

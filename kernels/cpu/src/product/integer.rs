@@ -31,22 +31,20 @@ impl Rounded {
         let inverse = if largest > 1e-30 { 127.0 / largest } else { 0.0 };
         let mut levels = [0i8; BLOCK];
         let mut halves = [0i32; 2];
-        for half in 0..2 {
+        for (half, sum) in halves.iter_mut().enumerate() {
             for index in half * BLOCK / 2..(half + 1) * BLOCK / 2 {
                 let bits = (values[index] * inverse + ROUND).to_bits();
                 let level = bits.wrapping_sub(ROUND.to_bits()) as i32;
                 levels[index] = level as i8;
-                halves[half] = halves[half].wrapping_add(level);
+                *sum = sum.wrapping_add(level);
             }
         }
-        let [first, second] = halves.map(|sum| sum as f32);
-        let sums = [first + second, first, second];
-        let scale = largest / 127.0;
+        let (first, second, scale) = (halves[0] as f32, halves[1] as f32, largest / 127.0);
         Self {
             levels: bytemuck::cast(levels),
             scale,
-            sums,
-            scaled_sums: sums.map(|sum| sum * scale),
+            sums: [first + second, first, second],
+            scaled_sums: [(first + second) * scale, first * scale, second * scale],
         }
     }
 }

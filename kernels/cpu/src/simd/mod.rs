@@ -61,6 +61,7 @@ pub(crate) trait Simd: Copy + Sync {
 #[derive(Clone, Copy)]
 pub(crate) struct Codes {
     /// The largest that can occur: at most 63, or else 255 with a `zero` of 128.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only AVX2 can saturate"))]
     pub top: u8,
     pub zero: u8,
 }
@@ -158,9 +159,10 @@ impl Isa {
         }
     }
 
-    /// Lets the compiler use this instruction set in scalar code. That never alters a bit.
+    /// Lets the compiler use this instruction set in `kernel` and what is inlined into it. That never
+    /// alters a bit.
     #[inline(always)]
-    pub(crate) fn vectorise<T>(self, kernel: impl FnOnce() -> T) -> T {
+    pub fn vectorise<T>(self, kernel: impl FnOnce() -> T) -> T {
         with_simd!(self, simd => simd.vectorise(kernel))
     }
 }

@@ -20,12 +20,11 @@ impl Pass<'_> {
                 let size = GRAIN.next_multiple_of(weight.len());
                 pool.chunks(out, size, |index, out| {
                     out.copy_from_slice(&input[index * size..][..out.len()]);
-                    out.chunks_mut(weight.len()).for_each(|x| plain::norm(x, weight, norm.epsilon));
+                    plain::norms(out, weight, norm.epsilon);
                 });
             }),
             Op::HeadNorm(norm) => values.update(norm.value, |_, out| {
-                let weight = weights.vector(norm.weight);
-                out.chunks_mut(weight.len()).for_each(|x| plain::norm(x, weight, norm.epsilon));
+                plain::norms(out, weights.vector(norm.weight), norm.epsilon);
             }),
             Op::MatMul(product) => self.plain_matmul(op, product),
             Op::Rope(value) => self.plain_rope(value),

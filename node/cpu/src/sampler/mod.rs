@@ -3,7 +3,7 @@
 //! Nothing here sorts the vocabulary: each cut is found as a threshold, in time linear in it.
 
 use lazaret_backend::{Adjustment, Draw, MAX_TOP_LOGPROBS, Sampled, Sampling, TokenId};
-use lazaret_cpu_kernels::exp;
+use lazaret_cpu_kernels::{Isa, exp};
 
 /// Separate running results, so that the compiler can use vectors.
 const LANES: usize = 16;
@@ -22,7 +22,12 @@ pub(crate) fn sample(
     let sampling = &draw.sampling;
     let token = choose(adjusted(logits, draw, uncounted), sampling, position);
     let best = largest(logits);
-    let log_total = total(logits, |logit| exp(logit - best)).ln() as f32;
+    let log_total = total(
+        logits,
+        #[inline(always)]
+        |logit| exp(logit - best),
+    )
+    .ln() as f32;
     let entry = |token: usize| (TokenId(token as u32), logits[token] - best - log_total);
     let count = (sampling.top_logprobs as usize).min(MAX_TOP_LOGPROBS);
     let (token, logprob) = entry(token);
@@ -70,10 +75,16 @@ fn choose(mut logits: Vec<f32>, sampling: &Sampling, position: usize) -> usize {
         k if k == 0 || k >= logits.len() => f32::NEG_INFINITY,
         k => *logits.clone().select_nth_unstable_by(k - 1, |a, b| b.total_cmp(a)).1,
     };
-    for logit in &mut logits {
-        let weight = exp((*logit - best) / sampling.temperature);
-        *logit = if *logit >= least_logit { weight } else { 0.0 };
-    }
+    let (all, temperature) = (&mut logits[..], sampling.temperature);
+    Isa::best().vectorise(
+        #[inline(always)]
+        move || {
+            for logit in all {
+                let weight = exp((*logit - best) / temperature);
+                *logit = if *logit >= least_logit { weight } else { 0.0 };
+            }
+        },
+    );
     // The best token's weight is 1, so `min_p` is a weight as it stands.
     let weights = logits;
     let least = top_p_cut(&weights, sampling.top_p).max(sampling.min_p.min(1.0));
@@ -141,9 +152,16 @@ fn largest(values: &[f32]) -> f32 {
 fn total(values: &[f32], term: impl Fn(f32) -> f32) -> f64 {
     let (groups, rest) = values.as_chunks::<LANES>();
     let mut sums = [0.0f64; LANES];
-    for group in groups {
-        (0..LANES).for_each(|lane| sums[lane] += f64::from(term(group[lane])));
-    }
+    Isa::best().vectorise(
+        #[inline(always)]
+        || {
+            for group in groups {
+                for lane in 0..LANES {
+                    sums[lane] += f64::from(term(group[lane]));
+                }
+            }
+        },
+    );
     sums.into_iter().chain(rest.iter().map(|&value| f64::from(term(value)))).sum()
 }
 
