@@ -1,0 +1,133 @@
+//! The store of a lone coordinator, in one redb file.
+
+use std::fmt::Display;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use redb::backends::InMemoryBackend;
+use redb::{Builder, Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
+use tokio::sync::watch;
+
+use crate::{Change, Entry, Revision, Store, StoreError};
+
+const FILE: &str = "store.redb";
+const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entries");
+/// Kept apart from the entries, so that deleting the newest does not hand its revision out again.
+const LATEST: TableDefinition<(), u64> = TableDefinition::new("latest_revision");
+/// The coordinator has every record in memory already.
+const CACHE_BYTES: usize = 4 << 20;
+
+pub struct Embedded(Arc<Inner>);
+
+struct Inner {
+    database: Database,
+    place: String,
+    latest: watch::Sender<Revision>,
+}
+
+impl Embedded {
+    /// Makes the folder and the file if they are not there.
+    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        let path = folder.join(FILE);
+        let place = path.display().to_string();
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.map_err(|error| failed(&place, error))?;
+        Self::new(builder().create(path), place)
+    }
+
+    /// A store that ends with the process.
+    pub fn in_memory() -> Result<Self, StoreError> {
+        Self::new(builder().create_with_backend(InMemoryBackend::new()), "memory".into())
+    }
+
+    fn new(opened: Result<Database, DatabaseError>, place: String) -> Result<Self, StoreError> {
+        let database = opened.map_err(|error| match error {
+            DatabaseError::DatabaseAlreadyOpen => StoreError::InUse(place.clone()),
+            other => failed(&place, other),
+        })?;
+        let latest = prepare(&database).map_err(|error| failed(&place, error))?;
+        Ok(Self(Arc::new(Inner { database, place, latest: watch::Sender::new(latest) })))
+    }
+
+    fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Inner) -> Result<Result<T, StoreError>, redb::Error> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T, StoreError>> {
+        let inner = self.0.clone();
+        async move {
+            let place = inner.place.clone();
+            let done = tokio::task::spawn_blocking(move || work(&inner)).await;
+            done.map_err(|panic| failed(&place, panic))?.map_err(|error| failed(&place, error))?
+        }
+        .boxed()
+    }
+}
+
+impl Store for Embedded {
+    fn list(&self, prefix: &str) -> BoxFuture<'static, Result<Vec<Entry>, StoreError>> {
+        let prefix = prefix.to_owned();
+        self.off_thread(move |inner| {
+            let table = inner.database.begin_read()?.open_table(ENTRIES)?;
+            let mut entries = Vec::new();
+            for row in table.range(prefix.as_str()..)? {
+                let (key, stored) = row?;
+                if !key.value().starts_with(&prefix) {
+                    break;
+                }
+                let (key, (revision, value)) = (key.value().into(), stored.value());
+                entries.push(Entry { key, revision: Revision(revision), value: value.into() });
+            }
+            Ok(Ok(entries))
+        })
+    }
+
+    fn swap(&self, changes: Vec<Change>) -> BoxFuture<'static, Result<Revision, StoreError>> {
+        self.off_thread(move |inner| {
+            let write = inner.database.begin_write()?;
+            let (mut entries, mut latest) = (write.open_table(ENTRIES)?, write.open_table(LATEST)?);
+            let revision = latest.get(())?.map_or(0, |stored| stored.value()) + 1;
+            latest.insert((), revision)?;
+            for Change { key, expected, value } in changes {
+                let before = match &value {
+                    Some(value) => entries.insert(key.as_str(), (revision, value.as_slice()))?,
+                    None => entries.remove(key.as_str())?,
+                };
+                if before.map(|stored| Revision(stored.value().0)) != expected {
+                    // Dropping the transaction undoes it.
+                    return Ok(Err(StoreError::Conflict(key)));
+                }
+            }
+            drop((entries, latest));
+            write.commit()?;
+            inner.latest.send_modify(|latest| *latest = Revision(revision).max(*latest));
+            Ok(Ok(Revision(revision)))
+        })
+    }
+
+    fn watch(&self) -> watch::Receiver<Revision> {
+        self.0.latest.subscribe()
+    }
+}
+
+fn builder() -> Builder {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
+}
+
+/// Makes the tables, which a reader cannot, and gives the latest revision.
+fn prepare(database: &Database) -> Result<Revision, redb::Error> {
+    let write = database.begin_write()?;
+    write.open_table(ENTRIES)?;
+    let latest = write.open_table(LATEST)?.get(())?.map_or(0, |stored| stored.value());
+    write.commit()?;
+    Ok(Revision(latest))
+}
+
+fn failed(place: &str, cause: impl Display) -> StoreError {
+    StoreError::Failed { place: place.into(), cause: cause.to_string() }
+}

@@ -1,0 +1,32 @@
+//! A stored value is JSON that names its format: `{"format": 1, "record": …}`.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, StoreError};
+
+/// A new field that has a default needs no new format; a change of meaning does.
+pub const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    record: T,
+}
+
+pub fn encode(key: &str, record: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+    serde_json::to_vec(&Envelope { format: FORMAT, record }).map_err(|error| damaged(key, error))
+}
+
+pub fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, StoreError> {
+    let Envelope::<serde_json::Value> { format, record } =
+        serde_json::from_slice(&entry.value).map_err(|error| damaged(&entry.key, error))?;
+    if format > FORMAT {
+        return Err(StoreError::TooNew { key: entry.key.clone(), format });
+    }
+    serde_json::from_value(record).map_err(|error| damaged(&entry.key, error))
+}
+
+fn damaged(key: &str, error: serde_json::Error) -> StoreError {
+    StoreError::Damaged { key: key.into(), cause: error.to_string() }
+}
