@@ -1,6 +1,7 @@
 //! The contract between the engine and a device: the [`Backend`] trait, the [`Step`] that it runs
 //! and the [`Plan`] that it runs it by. No scheduling and no device are in here.
 
+mod embedding;
 mod fault;
 mod fit;
 mod fusion;
@@ -11,11 +12,12 @@ mod step;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use embedding::Embedder;
 pub use fault::{Fault, LoadError};
 pub use fit::{Capacity, KvRequest, Memory};
 pub use lazaret_registry::{BackendKind, Feature, Flags, Stage, Variant};
 pub use plan::{Binding, Plan, PlanHash};
-pub use sampling::{Adjustment, Draw, MAX_TOP_LOGPROBS, Sampled, Sampling};
+pub use sampling::{Adjustment, Draw, MAX_TOP_LOGPROBS, Mask, Sampled, Sampling};
 use serde::{Deserialize, Serialize};
 pub use step::{Input, Output, PAGE_TOKENS, PageId, Role, Slot, Span, Step, TokenId, Want};
 
@@ -80,7 +82,7 @@ pub struct Limits {
     pub capacity: Capacity,
     pub prompt_rows: usize,
     pub generated_rows: usize,
-    /// Spans in a step, and rows in a step that want a token or logits.
+    /// Spans in a step, and rows in a step that want any output.
     pub outputs: usize,
     pub slots: usize,
     pub steps_in_flight: usize,

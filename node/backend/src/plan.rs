@@ -50,7 +50,11 @@ impl Plan {
             // Every kind of operation has a plain variant, so this ends only after the last.
             std::iter::successors(first_from(0), |last| first_from(last.ops.end)).collect()
         };
-        Self { prompt: bind(Stage::Prompt), generated: bind(Stage::Generated), head: bind(Stage::Head) }
+        Self {
+            prompt: bind(Stage::Prompt),
+            generated: bind(Stage::Generated),
+            head: bind(Stage::Head),
+        }
     }
 
     /// The operations that a stage runs.

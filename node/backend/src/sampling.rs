@@ -3,12 +3,15 @@
 //! 1. Log-probabilities are taken from the raw logits.
 //! 2. A token seen in the prompt or the answer has its logit divided by `repetition_penalty` (or
 //!    multiplied, if negative). It then loses `frequency_penalty` for each time that it was
-//!    generated and `presence_penalty` if it ever was, and gains its bias.
+//!    generated and `presence_penalty` if it ever was, and gains its bias. A token outside the
+//!    mask, if there is one, is dropped.
 //! 3. At temperature 0 the largest logit wins, ties to the lowest id.
 //! 4. Otherwise logits are divided by the temperature; `top_k` keeps the largest; `top_p` keeps the
 //!    fewest of those whose share of them reaches it; `min_p` drops any less likely than that share
 //!    of the best. Ties at a cut are kept.
 //! 5. One is drawn, by a random number that depends on the seed, the choice and the position alone.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +76,45 @@ pub struct Draw {
     /// In order of token, each once. When the row's input is [`crate::Input::Drawn`], that token is
     /// not counted here: the back end counts it as generated once more.
     pub adjustments: Vec<Adjustment>,
+    pub mask: Option<Mask>,
+}
+
+impl From<Sampling> for Draw {
+    fn from(sampling: Sampling) -> Self {
+        Self { sampling, adjustments: Vec::new(), mask: None }
+    }
+}
+
+/// The tokens that may be drawn, of which there is at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mask(Arc<[u32]>);
+
+impl Mask {
+    /// Token `t` is bit `t % 32` of word `t / 32`. None if no token below `vocab` is set.
+    pub fn new(words: &[u32], vocab: usize) -> Option<Self> {
+        let word = |index: usize| {
+            let inside = u32::MAX >> ((index + 1) * 32).saturating_sub(vocab);
+            words.get(index).map_or(0, |word| word & inside)
+        };
+        let words: Arc<[u32]> = (0..vocab.div_ceil(32)).map(word).collect();
+        words.iter().any(|&word| word != 0).then_some(Self(words))
+    }
+
+    pub fn of(tokens: impl IntoIterator<Item = TokenId>, vocab: usize) -> Option<Self> {
+        let mut words = vec![0; vocab.div_ceil(32)];
+        for TokenId(token) in tokens {
+            *words.get_mut(token as usize / 32)? |= 1 << (token % 32);
+        }
+        Self::new(&words, vocab)
+    }
+
+    pub fn words(&self) -> &[u32] {
+        &self.0
+    }
+
+    pub fn allows(&self, TokenId(token): TokenId) -> bool {
+        self.0.get(token as usize / 32).is_some_and(|word| word >> (token % 32) & 1 == 1)
+    }
 }
 
 /// A token that has a bias, or that the penalties apply to.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Draw, Fault, Limits, Sampled, Stage};
+use crate::{Draw, Fault, Limits, Mask, Sampled, Stage};
 
 /// The positions in one page of the KV cache.
 pub const PAGE_TOKENS: usize = 64;
@@ -69,6 +69,14 @@ pub enum Want {
     Token(Draw),
     /// The logits after every row.
     Logits,
+    /// For each of its last rows, the log-probability of the token in `next` that follows it, and
+    /// the `top` likeliest. Nothing is drawn.
+    Scores {
+        next: Vec<TokenId>,
+        top: u32,
+    },
+    /// The last row's state after the final norm, scaled to length 1.
+    Embedding,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +85,9 @@ pub enum Output {
     Token(Sampled),
     /// Row after row, each as long as the vocabulary.
     Logits(Vec<f32>),
-    /// A token was wanted, but a logit was NaN or infinite. The slot holds token 0.
+    Scores(Vec<Sampled>),
+    Embedding(Vec<f32>),
+    /// A logit, or a part of an embedding, was NaN or infinite. After a draw, the slot holds token 0.
     NotFinite,
 }
 
@@ -96,9 +106,10 @@ impl Span {
 
     /// How many of its last rows go through the head.
     pub fn outputs(&self) -> usize {
-        match self.want {
+        match &self.want {
             Want::Nothing => 0,
-            Want::Token(_) => 1,
+            Want::Token(_) | Want::Embedding => 1,
+            Want::Scores { next, .. } => next.len(),
             Want::Logits => self.rows(),
         }
     }
@@ -137,6 +148,12 @@ impl Step {
                 let list = &draw.adjustments;
                 require(list.is_sorted_by(|a, b| a.token < b.token), "unsorted adjustments")?;
                 require(list.iter().all(|a| known(a.token)), "an adjustment for no token")?;
+                let fits = |mask: &Mask| mask.words().len() == vocab.div_ceil(32);
+                require(draw.mask.as_ref().is_none_or(fits), "a mask for another vocabulary")?;
+            }
+            if let Want::Scores { next, .. } = &span.want {
+                require(next.len() <= span.rows(), "more scores than rows")?;
+                require(next.iter().copied().all(known), "a score for no token")?;
             }
         }
         Ok(())

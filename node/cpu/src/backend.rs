@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lazaret_backend::{
-    Backend, Binding, Device, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory, Output,
-    PAGE_TOKENS, Plan, Span, Stage, Step, TokenId, Usage, Want,
+    Backend, Binding, Device, Embedder, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory,
+    Output, PAGE_TOKENS, Plan, Span, Stage, Step, TokenId, Usage, Want,
 };
 use lazaret_cpu_kernels::{Heads, KvCache, Operands, PAGE, Pool, Segment, plain};
 use lazaret_graph::{Graph, Op, Value};
@@ -44,6 +44,7 @@ pub struct CpuBackend {
     plan: Plan,
     /// The value that the head leaves for the sampler.
     logits: Value,
+    embedder: Embedder,
     weights: Weights,
     pool: Pool,
     cache: KvCache,
@@ -106,6 +107,7 @@ impl CpuBackend {
             },
             plan: Plan::new(&graph, &device, &options.flags),
             logits,
+            embedder: Embedder::new(&graph),
             weights,
             operands: Operands::default(),
             pool: Pool::new(threads).map_err(no_room_for("its threads"))?,
@@ -179,19 +181,25 @@ impl CpuBackend {
     }
 
     fn outputs(&mut self, step: &Step) -> Vec<Output> {
-        let mut logits = self.values.get(self.logits);
-        let mut outputs = Vec::new();
+        let (vocab, width) = (self.graph.vocab, self.embedder.width());
+        let [logits, residual] = [self.logits, self.graph.residual].map(|v| self.values.get(v));
+        let (mut outputs, mut row) = (Vec::new(), 0);
         for span in &step.spans {
-            let own;
-            (own, logits) = logits.split_at(span.outputs() * self.graph.vocab);
-            outputs.push((span, own, Output::Nothing));
+            outputs.push((span, row, Output::Nothing));
+            row += span.outputs();
         }
         let mut fill = || {
             self.pool.chunks(&mut outputs, 1, |_, task| {
-                let (span, logits, output) = &mut task[0];
+                let (span, row, output) = &mut task[0];
+                let logits = &logits[*row * vocab..][..span.outputs() * vocab];
                 *output = match &span.want {
                     Want::Nothing => Output::Nothing,
                     Want::Logits => Output::Logits(logits.to_vec()),
+                    Want::Embedding => self.embedder.embed(&residual[*row * width..][..width]),
+                    Want::Scores { next, top } => (logits.chunks(vocab).zip(next))
+                        .map(|(logits, &token)| sampler::score(logits, token, *top))
+                        .collect::<Option<_>>()
+                        .map_or(Output::NotFinite, Output::Scores),
                     Want::Token(draw) => {
                         let uncounted = matches!(span.input, Input::Drawn)
                             .then(|| self.drawn[span.slot.0 as usize]);
@@ -211,7 +219,7 @@ impl CpuBackend {
             match output {
                 Output::Token(sampled) => self.drawn[span.slot.0 as usize] = sampled.token,
                 Output::NotFinite => self.drawn[span.slot.0 as usize] = TokenId(0),
-                Output::Nothing | Output::Logits(_) => {}
+                _ => {}
             }
         }
         outputs.into_iter().map(|(_, _, output)| output).collect()

@@ -110,7 +110,11 @@ impl Running {
         let input = tokens.get(start..end).map_or(Input::Drawn, |t| Input::Tokens(t.to_vec()));
         let mut want = Want::Nothing;
         if end >= tokens.len() {
-            want = Want::Token(Draw { sampling: *sampling, adjustments: adjustments.to_vec() });
+            want = Want::Token(Draw {
+                sampling: *sampling,
+                adjustments: adjustments.to_vec(),
+                mask: None,
+            });
             self.unseen += 1;
         }
         self.position = end;

@@ -85,7 +85,7 @@ impl Sweep {
             start,
             input: Input::Tokens((0..rows).map(|row| TokenId((random.random_bits(row) % self.vocab) as u32)).collect()),
             pages: (0..own).map(|page| PageId(((stream * own + page) % all) as u32)).collect(),
-            want: Want::Token(Draw { sampling: random, adjustments: Vec::new() }),
+            want: Want::Token(Draw::from(random)),
         }
     }
 

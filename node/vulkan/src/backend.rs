@@ -68,7 +68,7 @@ impl VulkanBackend {
         let device = api::Device::open(physical)?;
         let (arena, placement) = Arena::allocate(&device, &graph, &limits)?;
         upload(&device, &graph, &arena, &placement)?;
-        let frame = || Frame::new(&device, graph.vocab, limits.outputs);
+        let frame = || Frame::new(&device, &graph, limits.outputs);
         Ok(Self {
             frames: [frame()?, frame()?],
             next: 0,
@@ -145,6 +145,12 @@ fn fit(graph: &Graph, physical: &Physical, target: &Target, kv: KvRequest) -> Re
         steps_in_flight: 2,
     };
     let name = format!("{} ({})", target.device.id, target.device.name);
+    if graph.experts_used > 32 {
+        return Err(LoadError::Unsupported(format!(
+            "the model takes {} experts for each token, and the GPU's kernels can take 32: use --device cpu",
+            graph.experts_used
+        )));
+    }
     let sizes = Placement::sizes(graph, &limits);
     for (tensor, &bytes) in graph.tensors.iter().zip(&sizes) {
         // Floats are indexed 16 bytes at a time.
@@ -233,18 +239,24 @@ impl Backend for VulkanBackend {
         let shape = graph.attention;
         let work = counts.rows * self.row_work + attended * shape.layers * shape.heads * shape.head_dim * 2;
         let expected: Vec<_> = step.spans.iter().map(|span| Expected::of(span, graph.vocab)).collect();
+        let residual = match counts.outputs < counts.rows {
+            true => self.placement.gathered,
+            false => self.placement.values[graph.residual.0].floats,
+        };
         let job = Job {
             shape: Shape {
                 parts,
                 counts,
                 submissions: work.div_ceil(self.target.tuning.submission_work * 1_000_000_000).max(1),
                 copies_logits: expected.iter().any(|expected| matches!(expected, Expected::Logits { .. })),
+                copies_residual: expected.iter().any(|expected| matches!(expected, Expected::Embedding)),
                 profiled: self.profiling,
             },
             description,
             expected,
             cached_tokens: step.spans.iter().map(Span::end).sum(),
             logits: self.arena.locate(context.logits().address),
+            residual: self.arena.locate(residual.address),
         };
         self.frames[self.next].submit(job, |parts| self.programs.get(context, parts))?;
         self.next = 1 - self.next;

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lazaret_backend::{Fault, Output, Usage};
+use lazaret_backend::{Embedder, Fault, Output, Usage};
+use lazaret_graph::Graph;
 
 use crate::api::{Buffer, CommandPool, Commands, Device, Location, Timestamps};
 use crate::dispatch::{Counts, Place};
-use crate::inputs::{Description, Expected, RESULT_PAIRS, STAGE_BYTES, offset, read_outputs};
+use crate::inputs::{Description, Expected, RESULT_PAIRS, Returned, STAGE_BYTES, offset};
 use crate::lower::Part;
 use crate::placement::padded;
 use crate::program::{Command, Program};
@@ -23,6 +24,7 @@ pub(crate) struct Shape {
     pub counts: Counts,
     pub submissions: usize,
     pub copies_logits: bool,
+    pub copies_residual: bool,
     pub profiled: bool,
 }
 
@@ -33,6 +35,8 @@ pub(crate) struct Job<'a> {
     pub expected: Vec<Expected>,
     pub cached_tokens: usize,
     pub logits: (&'a Buffer, u64),
+    /// The rows of it that the head reads.
+    pub residual: (&'a Buffer, u64),
 }
 
 struct Recording {
@@ -55,6 +59,8 @@ pub(crate) struct Frame {
     step: Buffer,
     results: Buffer,
     logits: Option<Buffer>,
+    residual: Buffer,
+    embedder: Embedder,
     recordings: HashMap<Shape, Recording>,
     /// The usage of recordings that are gone.
     usage: BTreeMap<String, Usage>,
@@ -62,15 +68,18 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    pub(crate) fn new(device: &Arc<Device>, vocab: usize, outputs: usize) -> Result<Self, Fault> {
+    pub(crate) fn new(device: &Arc<Device>, graph: &Graph, outputs: usize) -> Result<Self, Fault> {
+        let embedder = Embedder::new(graph);
         Ok(Self {
             pool: CommandPool::new(device)?,
             device: device.clone(),
-            vocab,
+            vocab: graph.vocab,
             host_step: Buffer::new(device, 1 << 18, Location::Host)?,
             step: Buffer::new(device, 1 << 18, Location::Device)?,
             results: Buffer::new(device, (outputs * RESULT_PAIRS * 8) as u64, Location::Host)?,
             logits: None,
+            residual: Buffer::new(device, (outputs * embedder.width() * 4) as u64, Location::Host)?,
+            embedder,
             recordings: HashMap::new(),
             usage: BTreeMap::new(),
             in_flight: None,
@@ -109,7 +118,8 @@ impl Frame {
             seconds.iter_mut().zip(timestamps.intervals()?).for_each(|(sum, more)| *sum += more);
         }
         let logits = self.logits.as_mut().map_or(&[][..], |logits| bytemuck::cast_slice(logits.bytes()));
-        Ok(read_outputs(&expected, bytemuck::cast_slice(self.results.bytes()), logits, self.vocab))
+        let (results, residual) = (bytemuck::cast_slice(self.results.bytes()), bytemuck::cast_slice(self.residual.bytes()));
+        Ok(Returned { results, logits, residual }.outputs(&expected, self.vocab, &self.embedder))
     }
 
     /// Grows the buffers that are too small for `shape`. Recordings hold their old addresses.
@@ -136,7 +146,7 @@ impl Frame {
     }
 
     fn record(&mut self, job: &Job, programs: Vec<Program>) -> Result<Recording, Fault> {
-        let Shape { counts, submissions, copies_logits, profiled, .. } = job.shape;
+        let Shape { counts, submissions, copies_logits, copies_residual, profiled, .. } = job.shape;
         let seen_by = |part: &Part| match part {
             Part::Body { .. } => counts,
             Part::Head { .. } | Part::Sample(_) => Counts { rows: counts.outputs, ..counts },
@@ -151,7 +161,12 @@ impl Frame {
             Place::Step(section) => step + offset(section, &counts) as u64,
             Place::Results => results,
         };
-        let logits_bytes = self.logits_bytes(&job.shape);
+        let logits = self.logits.as_ref().filter(|_| copies_logits);
+        let residual_bytes = (counts.outputs * self.embedder.width() * 4) as u64;
+        let copies = [
+            logits.map(|logits| (job.logits, logits, self.logits_bytes(&job.shape))),
+            copies_residual.then_some((job.residual, &self.residual, residual_bytes)),
+        ];
 
         let mut pieces = Vec::new();
         for piece in commands.chunks(commands.len().div_ceil(submissions)) {
@@ -166,9 +181,9 @@ impl Frame {
                     if index + 1 < commands.len() {
                         continue;
                     }
-                    if let Some(logits) = self.logits.as_ref().filter(|_| copies_logits) {
+                    for &(source, target, bytes) in copies.iter().flatten() {
                         recorder.transfer_barrier();
-                        recorder.copy(job.logits, (logits, 0), logits_bytes);
+                        recorder.copy(source, (target, 0), bytes);
                         recorder.transfer_barrier();
                     }
                     recorder.host_barrier();

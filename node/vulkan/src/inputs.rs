@@ -2,10 +2,10 @@
 //!
 //! All that changes from one step to the next is in this description, so that a recording can be
 //! submitted again. Its sections are `Row`s, `Draw`s (see `prelude.glsl` and `draw.glsl`), tiles of
-//! rows for attention, and the tables: each sequence's pages, and its adjustments.
+//! rows for attention, and the tables: each sequence's pages, adjustments and mask.
 
 use lazaret_backend::{
-    Draw, Input, MAX_TOP_LOGPROBS, Output, PAGE_TOKENS, Sampled, Span, Step, TokenId, Want,
+    Draw, Embedder, Input, MAX_TOP_LOGPROBS, Output, PAGE_TOKENS, Sampled, Sampling, Span, Step, TokenId, Want,
 };
 
 use crate::dispatch::{Counts, Section};
@@ -14,6 +14,8 @@ const DRAWN: u32 = 1 << 31;
 const IN_PROMPT: u32 = 1 << 31;
 const WANTS_TOKEN: u32 = 1;
 const COUNTS_DRAWN: u32 = 2;
+const MASKED: u32 = 4;
+const SCORES: u32 = 8;
 const NO_TOKEN: u32 = u32::MAX;
 const ROW_WORDS: usize = 4;
 const DRAW_WORDS: usize = 16;
@@ -65,11 +67,16 @@ impl Description {
                 this.tiles.extend([first_row + start, tile_rows.min(span.rows() - start)].map(|n| n as u32));
             }
             let end_row = first_row + span.rows();
-            for row in end_row - span.outputs()..end_row {
+            for (index, row) in (end_row - span.outputs()..end_row).enumerate() {
                 let start = this.draws.len();
                 this.draws.push(row as u32);
-                if let Want::Token(draw) = &span.want {
-                    this.describe_draw(span, draw, vocab);
+                match &span.want {
+                    Want::Token(draw) => this.describe_draw(span, draw, None, vocab),
+                    Want::Scores { next, top } => {
+                        let draw = Sampling { top_logprobs: *top, ..Sampling::GREEDY }.into();
+                        this.describe_draw(span, &draw, Some(next[index]), vocab);
+                    }
+                    Want::Nothing | Want::Logits | Want::Embedding => {}
                 }
                 this.draws.resize(start + DRAW_WORDS, 0);
             }
@@ -77,7 +84,7 @@ impl Description {
         this
     }
 
-    fn describe_draw(&mut self, span: &Span, draw: &Draw, vocab: usize) {
+    fn describe_draw(&mut self, span: &Span, draw: &Draw, given: Option<TokenId>, vocab: usize) {
         let sampling = &draw.sampling;
         let random = sampling.temperature >= COLDEST;
         let top_k = random && (1..vocab).contains(&(sampling.top_k as usize));
@@ -88,9 +95,10 @@ impl Description {
         passes.top_p |= top_p;
 
         let counts_drawn = matches!(span.input, Input::Drawn) && sampling.has_penalties();
+        let flag = |set: bool, flag: u32| if set { flag } else { 0 };
         self.draws.extend([
             span.slot.0,
-            WANTS_TOKEN | if counts_drawn { COUNTS_DRAWN } else { 0 },
+            WANTS_TOKEN | flag(counts_drawn, COUNTS_DRAWN) | flag(draw.mask.is_some(), MASKED) | flag(given.is_some(), SCORES),
             (sampling.random_bits(span.end()) >> 32) as u32,
             if random { sampling.temperature.recip().max(f32::MIN_POSITIVE).to_bits() } else { 0 },
             if top_k { sampling.top_k } else { 0 },
@@ -99,7 +107,7 @@ impl Description {
             sampling.repetition_penalty.to_bits(),
             sampling.frequency_penalty.to_bits(),
             sampling.presence_penalty.to_bits(),
-            top_count(draw, vocab) as u32,
+            top_count(sampling.top_logprobs, vocab) as u32,
             self.tables.len() as u32,
             draw.adjustments.len() as u32,
         ]);
@@ -107,6 +115,10 @@ impl Description {
             let seen = adjustment.times_generated | if adjustment.in_prompt { IN_PROMPT } else { 0 };
             [adjustment.token.0, seen, adjustment.bias.to_bits()]
         }));
+        self.draws.extend([self.tables.len() as u32, given.map_or(NO_TOKEN, |token| token.0)]);
+        if let Some(mask) = &draw.mask {
+            self.tables.extend_from_slice(mask.words());
+        }
     }
 
     /// The sizes that a recording depends on. Those that creep are rounded up, to share recordings.
@@ -147,8 +159,8 @@ pub(crate) fn offset(section: Section, counts: &Counts) -> usize {
     }
 }
 
-fn top_count(draw: &Draw, vocab: usize) -> usize {
-    (draw.sampling.top_logprobs as usize).min(MAX_TOP_LOGPROBS).min(vocab)
+fn top_count(asked: u32, vocab: usize) -> usize {
+    (asked as usize).min(MAX_TOP_LOGPROBS).min(vocab)
 }
 
 /// What to read back for a span.
@@ -157,38 +169,56 @@ pub(crate) enum Expected {
     Nothing,
     Token { top: usize },
     Logits { rows: usize },
+    Scores { rows: usize, top: usize },
+    Embedding,
 }
 
 impl Expected {
     pub(crate) fn of(span: &Span, vocab: usize) -> Self {
         match &span.want {
             Want::Nothing => Self::Nothing,
-            Want::Token(draw) => Self::Token { top: top_count(draw, vocab) },
+            Want::Token(draw) => Self::Token { top: top_count(draw.sampling.top_logprobs, vocab) },
             Want::Logits => Self::Logits { rows: span.rows() },
+            Want::Scores { next, top } => Self::Scores { rows: next.len(), top: top_count(*top, vocab) },
+            Want::Embedding => Self::Embedding,
         }
     }
 }
 
-/// `logits` has a row of `padded(vocab)` for each output, if any span wants them.
-pub(crate) fn read_outputs(expected: &[Expected], results: &[[u32; 2]], logits: &[f32], vocab: usize) -> Vec<Output> {
-    let stride = crate::placement::padded(vocab);
-    let pair = |&[token, logprob]: &[u32; 2]| (TokenId(token), f32::from_bits(logprob));
-    let mut row = 0;
-    let read = |expected: &Expected| match *expected {
-        Expected::Nothing => Output::Nothing,
-        Expected::Token { top } => {
-            let result = &results[row * RESULT_PAIRS..][..=top];
-            row += 1;
-            match pair(&result[0]) {
-                (TokenId(NO_TOKEN), _) => Output::NotFinite,
-                (token, logprob) => Output::Token(Sampled { token, logprob, top: result[1..].iter().map(pair).collect() }),
+/// What a step left for the host. Each has a row for every output, if any span wants it.
+pub(crate) struct Returned<'a> {
+    pub results: &'a [[u32; 2]],
+    pub logits: &'a [f32],
+    pub residual: &'a [f32],
+}
+
+impl Returned<'_> {
+    pub(crate) fn outputs(&self, expected: &[Expected], vocab: usize, embedder: &Embedder) -> Vec<Output> {
+        let (stride, width) = (crate::placement::padded(vocab), embedder.width());
+        let mut next = 0;
+        let mut take = |rows: usize| {
+            next += rows;
+            next - rows..next
+        };
+        let read = |expected: &Expected| match *expected {
+            Expected::Nothing => Output::Nothing,
+            Expected::Token { top } => self.sampled(take(1).start, top).map_or(Output::NotFinite, Output::Token),
+            Expected::Scores { rows, top } => {
+                let scores: Option<_> = take(rows).map(|row| self.sampled(row, top)).collect();
+                scores.map_or(Output::NotFinite, Output::Scores)
             }
-        }
-        Expected::Logits { rows } => {
-            let own = logits[row * stride..][..rows * stride].chunks(stride);
-            row += rows;
-            Output::Logits(own.flat_map(|row| &row[..vocab]).copied().collect())
-        }
-    };
-    expected.iter().map(read).collect()
+            Expected::Logits { rows } => {
+                Output::Logits(take(rows).flat_map(|row| &self.logits[row * stride..][..vocab]).copied().collect())
+            }
+            Expected::Embedding => embedder.embed(&self.residual[take(1).start * width..][..width]),
+        };
+        expected.iter().map(read).collect()
+    }
+
+    fn sampled(&self, row: usize, top: usize) -> Option<Sampled> {
+        let pair = |&[token, logprob]: &[u32; 2]| (TokenId(token), f32::from_bits(logprob));
+        let result = &self.results[row * RESULT_PAIRS..][..=top];
+        let (token, logprob) = pair(&result[0]);
+        (token.0 != NO_TOKEN).then(|| Sampled { token, logprob, top: result[1..].iter().map(pair).collect() })
+    }
 }

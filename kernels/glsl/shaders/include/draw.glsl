@@ -2,6 +2,8 @@
 
 const uint WANTS_TOKEN = 1;
 const uint COUNTS_DRAWN = 2; // The row's input was drawn here, so the host has not counted it.
+const uint MASKED = 4;
+const uint SCORES = 8; // The token is `given`: only its log-probability is wanted.
 
 struct Draw {
     uint row;
@@ -18,11 +20,12 @@ struct Draw {
     uint top_logprobs;
     uint adjustments; // Where they start in the step's tables: token, count, bias.
     uint adjustment_count;
-    uint unused[2];
+    uint mask; // Where it starts in the step's tables: a bit for each token that may be drawn.
+    uint given;
 };
 BUFFER(Draws, Draw, 16);
 
-// One chunk of a row's logits: before penalties and bias, and after.
+// One chunk of a row's logits: before penalties, bias and mask, and after.
 struct Summary {
     float raw_best;
     uint raw_token;

@@ -79,7 +79,10 @@ void main() {
     bool finite = (floatBitsToUint(log_sum) & 0x7f800000u) != 0x7f800000u;
 
     uint token;
-    if (draw.coldness == 0.0) {
+    bool scores = (draw.flags & SCORES) != 0;
+    if (scores) {
+        token = draw.given;
+    } else if (draw.coldness == 0.0) {
         token = best_of(adjusted).token;
     } else {
         uvec2 chunk = land(p.chunk_shares, row * CHUNKS, CHUNKS, OWN_CHUNKS, draw.random, true);
@@ -88,7 +91,7 @@ void main() {
     }
     token = finite ? min(token, VOCAB - 1) : 0;
     if (thread() == 0) {
-        p.drawn.at[draw.slot] = token;
+        if (!scores) p.drawn.at[draw.slot] = token;
         precise float logprob = p.logits.at[row * STRIDE + token] - raw.logit - log_sum;
         p.results.at[row * RESULT_PAIRS] = uvec2(finite ? token : NO_TOKEN, floatBitsToUint(logprob));
     }

@@ -1,5 +1,5 @@
-// The sampler's first pass: checks a chunk of logits, applies penalties and bias, and summarises it
-// before and after. Sums run over a thread's own logits and then through a butterfly.
+// The sampler's first pass: checks a chunk of logits, applies penalties, bias and mask, and
+// summarises it before and after. Sums run over a thread's own logits and then through a butterfly.
 
 #include "draw.glsl"
 
@@ -81,9 +81,15 @@ void main() {
         adjust_chunk(draw, first);
         REPEAT(i, OWN) logits[i] = chunk[i * THREADS + thread()];
     }
+    // So far below any other logit, a token has no share at any temperature.
+    bool masked = (draw.flags & MASKED) != 0;
+    if (masked) REPEAT(i, OWN) {
+        uint token = min(first + i * THREADS + thread(), VOCAB - 1);
+        if ((p.tables.at[draw.mask + token / 32] >> (token % 32) & 1) == 0) logits[i] = LOWEST;
+    }
     float sum = 0.0;
     Candidate best = raw;
-    if (adjusts || draw.coldness > 0.0) best = summarise(logits, first, draw.coldness, sum);
+    if (adjusts || masked || draw.coldness > 0.0) best = summarise(logits, first, draw.coldness, sum);
     if (thread() == 0) {
         p.summaries.at[row * CHUNKS + gl_WorkGroupID.y] =
             Summary(raw.logit, raw.token, raw_sum, best.logit, best.token, sum);

@@ -2,7 +2,7 @@
 //!
 //! Nothing here sorts the vocabulary: each cut is found as a threshold, in time linear in it.
 
-use lazaret_backend::{Adjustment, Draw, MAX_TOP_LOGPROBS, Sampled, Sampling, TokenId};
+use lazaret_backend::{Adjustment, Draw, MAX_TOP_LOGPROBS, Mask, Sampled, Sampling, TokenId};
 use lazaret_cpu_kernels::{Isa, exp};
 
 /// Separate running results, so that the compiler can use vectors.
@@ -16,11 +16,20 @@ pub(crate) fn sample(
     uncounted: Option<TokenId>,
     position: usize,
 ) -> Option<Sampled> {
-    if !logits.iter().fold(true, |finite, logit| finite & logit.is_finite()) {
-        return None;
-    }
-    let sampling = &draw.sampling;
-    let token = choose(adjusted(logits, draw, uncounted), sampling, position);
+    let token = || choose(adjusted(logits, draw, uncounted), &draw.sampling, position);
+    all_finite(logits).then(|| report(logits, token(), draw.sampling.top_logprobs))
+}
+
+/// How likely `token` is, or nothing if a logit is not finite.
+pub(crate) fn score(logits: &[f32], token: TokenId, top: u32) -> Option<Sampled> {
+    all_finite(logits).then(|| report(logits, token.0 as usize, top))
+}
+
+fn all_finite(logits: &[f32]) -> bool {
+    logits.iter().fold(true, |finite, logit| finite & logit.is_finite())
+}
+
+fn report(logits: &[f32], token: usize, top: u32) -> Sampled {
     let best = largest(logits);
     let log_total = total(
         logits,
@@ -29,12 +38,12 @@ pub(crate) fn sample(
     )
     .ln() as f32;
     let entry = |token: usize| (TokenId(token as u32), logits[token] - best - log_total);
-    let count = (sampling.top_logprobs as usize).min(MAX_TOP_LOGPROBS);
+    let count = (top as usize).min(MAX_TOP_LOGPROBS);
     let (token, logprob) = entry(token);
-    Some(Sampled { token, logprob, top: likeliest(logits, count).into_iter().map(entry).collect() })
+    Sampled { token, logprob, top: likeliest(logits, count).into_iter().map(entry).collect() }
 }
 
-/// The logits after penalties and biases.
+/// The logits after penalties, biases and the mask.
 fn adjusted(logits: &[f32], draw: &Draw, uncounted: Option<TokenId>) -> Vec<f32> {
     let listed = |token| draw.adjustments.binary_search_by_key(token, |a| a.token).is_ok();
     let unlisted = uncounted.as_ref().filter(|token| !listed(token)).map(|&token| Adjustment {
@@ -60,6 +69,11 @@ fn adjusted(logits: &[f32], draw: &Draw, uncounted: Option<TokenId>) -> Vec<f32>
         // Infinite penalties and biases can cancel. Such a token is never drawn.
         if logit.is_nan() {
             *logit = f32::NEG_INFINITY;
+        }
+    }
+    for (logits, word) in logits.chunks_mut(32).zip(draw.mask.iter().flat_map(Mask::words)) {
+        for (bit, logit) in logits.iter_mut().enumerate() {
+            *logit = if word >> bit & 1 == 1 { *logit } else { f32::NEG_INFINITY };
         }
     }
     logits

@@ -5,7 +5,7 @@ use super::*;
 const WARM: Sampling = Sampling { temperature: 1.0, ..Sampling::GREEDY };
 
 fn draw(sampling: Sampling) -> Draw {
-    Draw { sampling, adjustments: Vec::new() }
+    sampling.into()
 }
 
 fn seen(token: u32, in_prompt: bool, times_generated: u32, bias: f32) -> Adjustment {
@@ -100,7 +100,7 @@ fn penalties_and_biases_apply_in_order() {
         seen(2, false, 3, 10.0),
         seen(3, false, 0, 0.5),
     ];
-    let (draw, logits) = (Draw { sampling, adjustments }, [4.0, -4.0, 4.0, 4.0, 4.0]);
+    let (draw, logits) = (Draw { sampling, adjustments, mask: None }, [4.0, -4.0, 4.0, 4.0, 4.0]);
     assert_eq!(adjusted(&logits, &draw, None), [2.0, -8.0, 10.25, 4.5, 4.0]);
     // The token that the host has not seen yet counts once more, listed or not.
     assert_eq!(adjusted(&logits, &draw, Some(TokenId(2)))[2], 10.0);
@@ -111,7 +111,7 @@ fn penalties_and_biases_apply_in_order() {
 fn log_probabilities_come_from_the_raw_logits_best_first() {
     let logits = many_logits(1001, 7);
     let sampling = Sampling { temperature: 0.3, top_k: 4, top_logprobs: 99, ..WARM };
-    let draw = Draw { sampling, adjustments: vec![seen(5, false, 0, 100.0)] };
+    let draw = Draw { sampling, adjustments: vec![seen(5, false, 0, 100.0)], mask: None };
     let sampled = sample(&logits, &draw, None, 0).unwrap();
     let log_total = logits.iter().map(|&x| f64::from(x).exp()).sum::<f64>().ln() as f32;
     let mut ranked: Vec<u32> = (0..1001).collect();
@@ -137,8 +137,28 @@ fn extreme_settings_still_give_a_sensible_token() {
     let logits = [1.0, 2.0, 1.5];
     assert_eq!(drawn(&logits, &draw(Sampling { temperature: 1e-42, ..WARM })), [1; 4000]);
     let banned = |token| seen(token, false, 0, f32::NEG_INFINITY);
-    let with = |adjustments| drawn(&logits, &Draw { sampling: WARM, adjustments });
+    let with = |adjustments| drawn(&logits, &Draw { sampling: WARM, adjustments, mask: None });
     assert_eq!(with(vec![banned(0), banned(1)]), [2; 4000]);
     assert_eq!(with(vec![banned(0), banned(1), banned(2)]), [0; 4000]);
     assert_eq!(with(vec![seen(2, false, 0, f32::INFINITY)]), [2; 4000]);
+}
+
+#[test]
+fn only_tokens_in_the_mask_are_drawn_whatever_the_bias_and_the_cuts() {
+    let mut logits = vec![9.0; 70];
+    (logits[3], logits[40], logits[69]) = (-60.0, -59.0, -60.5);
+    let mask = Mask::of([3, 40, 69].map(TokenId), 70);
+    for (sampling, expected) in [
+        (Sampling::GREEDY, &[40][..]),
+        (WARM, &[3, 40, 69]),
+        (Sampling { temperature: 1e6, top_k: 50, ..WARM }, &[3, 40, 69]),
+        (Sampling { top_k: 2, ..WARM }, &[3, 40]),
+        (Sampling { top_p: 0.5, ..WARM }, &[40]),
+    ] {
+        let adjustments = vec![seen(5, false, 0, 100.0)];
+        let draw = Draw { sampling, adjustments, mask: mask.clone() };
+        assert!(BTreeSet::from_iter(drawn(&logits, &draw)).iter().eq(expected), "{sampling:?}");
+        let sampled = sample(&logits, &draw, None, 0).unwrap();
+        assert_eq!(Some(&sampled), score(&logits, sampled.token, 0).as_ref());
+    }
 }

@@ -32,6 +32,7 @@ fn token_after(counted: &[TokenId]) -> Want {
     Want::Token(Draw {
         sampling,
         adjustments: tokens.chunk_by(|a, b| a == b).map(adjustment).collect(),
+        mask: None,
     })
 }
 

@@ -43,7 +43,7 @@ fn token(output: Output) -> Sampled {
 }
 
 fn plain(sampling: Sampling) -> Draw {
-    Draw { sampling, adjustments: vec![] }
+    sampling.into()
 }
 
 fn ranked(logits: &[f32]) -> Vec<u32> {
@@ -122,6 +122,7 @@ fn penalties_and_bias_change_the_choice_and_not_the_log_probabilities() {
     let with = |sampling, token, in_prompt, times_generated, bias| Draw {
         sampling,
         adjustments: vec![Adjustment { token, in_prompt, times_generated, bias }],
+        mask: None,
     };
     let frequency = Sampling { frequency_penalty: gap * 0.4, ..Sampling::GREEDY };
     let presence = Sampling { presence_penalty: gap * 1.1, ..Sampling::GREEDY };
@@ -144,6 +145,69 @@ fn penalties_and_bias_change_the_choice_and_not_the_log_probabilities() {
 }
 
 #[test]
+fn a_mask_leaves_its_own_tokens_in_their_own_proportions_and_its_neighbours_alone() {
+    let mut table = Table::new();
+    // The worst tokens, and none in the second chunk.
+    let allowed = table.ranked[4400..].iter().filter(|&token| !(2048..4096).contains(token));
+    let mask = Mask::of(allowed.copied().map(TokenId), 4500).unwrap();
+    let mask_out = |(token, &logit)| if mask.allows(TokenId(token)) { logit } else { f32::MIN };
+    let masked: Vec<f32> = (0..).zip(&table.logits).map(mask_out).collect();
+    let warm = Sampling { temperature: 1.0, ..Sampling::GREEDY };
+    let settings = [warm, Sampling { top_k: 3, ..warm }, Sampling { top_k: 900, top_p: 0.6, ..warm }, Sampling { temperature: 1e6, ..warm }];
+    let mut all: Vec<_> = (0..62).map(|seed| Sampling { seed, ..settings[seed as usize % 4] }).collect();
+    all.push(Sampling::GREEDY);
+    let best = TokenId(table.ranked[0]);
+    let adjustments = vec![Adjustment { token: best, in_prompt: false, times_generated: 0, bias: 100.0 }];
+    let draws = all.iter().map(|&sampling| Draw { sampling, adjustments: adjustments.clone(), mask: Some(mask.clone()) });
+    let drawn = table.draw(draws.chain([plain(Sampling::GREEDY)]));
+
+    assert_eq!([drawn[62].token, drawn[63].token], [TokenId(ranked(&masked)[0]), best]);
+    for (sampling, sampled) in all[..62].iter().zip(&drawn) {
+        let (probabilities, token) = (probabilities(&masked, sampling), sampled.token.0 as usize);
+        let before: f64 = probabilities[..token].iter().sum();
+        let point = sampling.random_bits(1) as f64 / 2_f64.powi(64);
+        assert!(mask.allows(sampled.token), "{sampling:?}");
+        assert!((before - 2e-4..before + probabilities[token] + 2e-4).contains(&point), "{sampling:?}");
+        let gap = table.logits[best.0 as usize] - table.logits[token];
+        assert!((drawn[63].logprob - sampled.logprob - gap).abs() < 1e-4);
+    }
+}
+
+#[test]
+fn scores_and_embeddings_are_the_cpus_in_any_company() {
+    let graph = Arc::new(model());
+    let (mut gpu, mut cpu) = (Tested::open(&graph), reference(&graph));
+    gpu.keep_only(&[]);
+    let text = tokens(&graph, 3, 9);
+    let scores = span(&[1], 0, &text[..8], Want::Scores { next: text[4..].to_vec(), top: 3 });
+    let spans = vec![span(&[0], 0, &text[..3], Want::Token(plain(Sampling::GREEDY))), scores, span(&[2], 0, &text[..5], Want::Embedding)];
+    // In the second step every row wants an output, so none is gathered.
+    let last_rows = (0..2).map(|page| span(&[2 - page], 4, &text[4..5], Want::Embedding)).collect();
+    let mut embeddings = Vec::new();
+    for spans in [spans, last_rows] {
+        let step = Step { role: Role::Prompt, spans };
+        for pair in gpu.run(&step, LIMIT).unwrap().into_iter().zip(cpu.run(&step, LIMIT).unwrap()) {
+            match pair {
+                (Output::Token(found), Output::Token(expected)) => assert_eq!(found.token, expected.token),
+                (Output::Scores(found), Output::Scores(expected)) => {
+                    assert!(found.iter().map(|score| &score.token).eq(&text[4..]));
+                    let flat = |all: Vec<Sampled>| all.into_iter().flat_map(|s| [vec![(s.token, s.logprob)], s.top].concat()).collect::<Vec<_>>();
+                    let (found, expected) = (flat(found), flat(expected));
+                    assert_eq!(found.len(), 5 * 4);
+                    assert!(found.iter().zip(expected).all(|(a, b)| a.0 == b.0 && (a.1 - b.1).abs() < 0.02));
+                }
+                (Output::Embedding(found), Output::Embedding(expected)) => {
+                    assert!(errors(&found, &expected, 32)[0] < FLOAT);
+                    embeddings.push(found);
+                }
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+    assert_eq!(embeddings, [&embeddings[0]; 3].map(Vec::clone));
+}
+
+#[test]
 fn a_token_fed_back_on_the_gpu_counts_as_one_that_the_host_sent() {
     let mut table = Table::new();
     let sampling = Sampling { frequency_penalty: -30.0, ..Sampling::GREEDY };
@@ -151,7 +215,7 @@ fn a_token_fed_back_on_the_gpu_counts_as_one_that_the_host_sent() {
     for listed_before in [0, 1] {
         let listed = |times_generated| {
             let adjustment = Adjustment { token: first, in_prompt: false, times_generated, bias: 0.0 };
-            Want::Token(Draw { sampling, adjustments: (times_generated > 0).then_some(adjustment).into_iter().collect() })
+            Want::Token(Draw { sampling, adjustments: (times_generated > 0).then_some(adjustment).into_iter().collect(), mask: None })
         };
         let step = |span| Step { role: Role::Generated, spans: vec![span] };
         table.gpu.submit(&step(span(&[0], 0, &INPUT, Want::Token(plain(Sampling::GREEDY))))).unwrap();
