@@ -1,12 +1,16 @@
 //! The scheduler, joined to a back end.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use lazaret_backend::{Backend, Fault, Flags, Output, Usage};
+use lazaret_grammar::{Guides, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 use crate::{Event, Load, Refusal, Request, RequestId, Scheduler, Settings};
+
+/// How long an engine with nothing to run waits for a mask before it lets its caller have a turn.
+const NAP: Duration = Duration::from_millis(2);
 
 /// Why an engine stopped. It is not to be used afterwards: its cache may hold anything.
 #[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
@@ -21,12 +25,38 @@ pub struct Engine {
     backend: Box<dyn Backend>,
     scheduler: Scheduler,
     step_timeout: Duration,
+    guides: Guides<RequestId>,
+    /// Until then, the next step waits for the masks that the last one's tokens called for.
+    masks_due: Option<Instant>,
+    clock: Box<dyn Fn() -> Duration + Send>,
+    /// When each step in flight was submitted, and when the last was collected.
+    submitted: VecDeque<Duration>,
+    collected: Duration,
 }
 
 impl Engine {
     pub fn new(backend: Box<dyn Backend>, vocab: usize, settings: Settings) -> Self {
-        let scheduler = Scheduler::new(backend.limits(), vocab, settings.queue);
-        Self { backend, scheduler, step_timeout: settings.step_timeout }
+        let began = Instant::now();
+        Self {
+            scheduler: Scheduler::new(backend.limits(), vocab, settings),
+            backend,
+            step_timeout: settings.step_timeout,
+            guides: Guides::new(Tokenizer::default()),
+            masks_due: None,
+            clock: Box::new(move || began.elapsed()),
+            submitted: VecDeque::new(),
+            collected: Duration::ZERO,
+        }
+    }
+
+    /// Without one, every grammar is refused. It is not read until the first comes.
+    pub fn with_tokenizer(self, tokenizer: Tokenizer) -> Self {
+        Self { guides: Guides::new(tokenizer), ..self }
+    }
+
+    /// Times steps by another clock than the system's.
+    pub fn with_clock(self, clock: impl Fn() -> Duration + Send + 'static) -> Self {
+        Self { clock: Box::new(clock), ..self }
     }
 
     pub fn backend(&self) -> &dyn Backend {
@@ -52,12 +82,23 @@ impl Engine {
     }
 
     /// Queues as many steps as the back end takes, then waits for the oldest, so the device has
-    /// work while the caller deals with the events. False if there was nothing to run.
+    /// work while the caller deals with the events. False if there was nothing to run, and no mask
+    /// to wait for.
     pub fn advance(&mut self) -> Result<bool, EngineFault> {
+        self.start_tasks();
+        self.take_masks();
         while let Some(step) = self.scheduler.next_step() {
+            self.submitted.push_back((self.clock)());
             self.backend.submit(&step)?;
         }
-        self.collect()
+        if self.collect()? {
+            return Ok(true);
+        }
+        let waits = self.guides.is_busy();
+        if let Some((id, mask)) = self.guides.next(NAP) {
+            self.scheduler.set_mask(id, mask);
+        }
+        Ok(waits)
     }
 
     /// Advances until nothing is left that can run.
@@ -96,7 +137,29 @@ impl Engine {
         if let Some((&id, _)) = ids.iter().zip(&outputs).find(|(_, o)| **o == Output::NotFinite) {
             return Err(EngineFault::NotFinite(id));
         }
-        self.scheduler.complete(outputs);
+        let began = self.submitted.pop_front().unwrap_or_default().max(self.collected);
+        self.collected = (self.clock)();
+        self.scheduler.complete(outputs, self.collected.saturating_sub(began));
+        if self.start_tasks() {
+            self.masks_due = Some(Instant::now() + self.scheduler.patience());
+        }
         Ok(true)
+    }
+
+    /// False if there were none.
+    fn start_tasks(&mut self) -> bool {
+        let tasks = self.scheduler.take_tasks();
+        let any = !tasks.is_empty();
+        tasks.into_iter().for_each(|(id, task)| self.guides.start(id, task));
+        any
+    }
+
+    fn take_masks(&mut self) {
+        let due = self.masks_due.take();
+        loop {
+            let left = due.filter(|_| self.guides.is_masking()).map(|due| due - Instant::now());
+            let Some((id, mask)) = self.guides.next(left.unwrap_or_default()) else { return };
+            self.scheduler.set_mask(id, mask);
+        }
     }
 }

@@ -1,17 +1,26 @@
-//! What the engine says of a request: `Started`, its tokens, then `Finished`. A request with nothing
-//! to draw has only `Finished`, and a cancelled one just falls silent.
+//! What the engine says of a request: these events, in the order in which they are listed. A
+//! request with nothing to compute has only `Finished`, and a cancelled one just falls silent.
 
 use lazaret_backend::Sampled;
 use serde::{Deserialize, Serialize};
 
+use crate::Refusal;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
+    /// It has a grammar, which is sound, and it has joined the queue.
+    Compiled,
     /// It has left the queue, and this much of its prompt was in the prefix cache.
     Started {
         cached_tokens: usize,
     },
+    /// The next of the prompt's tokens that were to be scored.
+    Scores(Vec<Sampled>),
+    Embedding(Vec<f32>),
     Token(Sampled),
     Finished(Finish),
+    /// Its grammar could not be compiled, or could not be followed any further.
+    Refused(Refusal),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,11 +1,13 @@
 //! The engine: turns requests into steps for a back end, and their outputs into tokens.
 //!
 //! The [`Scheduler`] and its page table are plain data structures. [`Engine`] joins them to a
-//! [`lazaret_backend::Backend`]. There is no device, thread or I/O in here.
+//! [`lazaret_backend::Backend`], to a clock and to the threads that follow grammars. There is no
+//! device or I/O in here.
 
 mod adjustments;
 mod engine;
 mod event;
+mod pace;
 mod pages;
 mod request;
 mod scheduler;
@@ -13,5 +15,6 @@ mod sequence;
 
 pub use engine::{Engine, EngineFault};
 pub use event::{Event, Finish};
-pub use request::{Refusal, Request, RequestId};
+pub use lazaret_grammar::{Grammar, GrammarError, Tokenizer};
+pub use request::{Refusal, Request, RequestId, Scoring};
 pub use scheduler::{Load, Scheduler, Settings};

@@ -1,6 +1,7 @@
 //! What the engine is asked for, and why it may say no.
 
 use lazaret_backend::{MAX_TOP_LOGPROBS, Sampling, TokenId};
+use lazaret_grammar::{Grammar, GrammarError};
 use serde::{Deserialize, Serialize};
 
 /// Below this a draw is greedy in all but name, and dividing by it could overflow a logit.
@@ -26,6 +27,20 @@ pub struct Request {
     pub logit_bias: Vec<(TokenId, f32)>,
     /// Only requests with the same salt share cached pages.
     pub cache_salt: Vec<u8>,
+    /// What the whole answer must match, `generated` included.
+    pub grammar: Option<Grammar>,
+    pub scoring: Option<Scoring>,
+    /// Asks for the prompt's embedding in place of an answer.
+    pub embed: bool,
+}
+
+/// Asks for the log-probability of each token of the prompt from position `start` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scoring {
+    /// The first token has none, so 0 counts as 1.
+    pub start: usize,
+    /// How many of the likeliest tokens to report beside each.
+    pub top: u32,
 }
 
 /// Why a request was not taken. None of these is a fault of the engine's.
@@ -37,6 +52,8 @@ pub enum Refusal {
     TooLong { tokens: usize, context: usize },
     #[error("{0}")]
     Invalid(String),
+    #[error(transparent)]
+    Grammar(GrammarError),
 }
 
 impl Request {
@@ -50,12 +67,21 @@ impl Request {
             sampling: Sampling::GREEDY,
             logit_bias: Vec::new(),
             cache_salt: Vec::new(),
+            grammar: None,
+            scoring: None,
+            embed: false,
         }
     }
 
     /// Refuses what a back end could not run, and brings the rest within its range.
     pub fn checked(mut self, context: usize, vocab: usize) -> Result<Self, Refusal> {
         require(!self.prompt.is_empty(), "the prompt has no tokens")?;
+        if self.embed {
+            self = Self { embed: true, cache_salt: self.cache_salt, ..Self::new(self.prompt, 0) };
+        }
+        if let Some(Scoring { top, .. }) = self.scoring {
+            check_sampling(&Sampling { top_logprobs: top, ..Sampling::GREEDY })?;
+        }
         let tokens = self.prompt.len() + self.generated.len();
         // An answer cut off here by a smaller context would not be the one that was begun.
         if tokens + usize::from(self.generated.len() < self.max_tokens) > context {

@@ -7,13 +7,14 @@ use crate::{HubError, Name};
 
 const DEFAULT_QUANT: &str = "Q4_K_M";
 const INDEX: &str = "model.safetensors.index.json";
-const SMALL_FILES: [&str; 6] = [
+const SMALL_FILES: [&str; 7] = [
     "config.json",
     "generation_config.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "additional_chat_templates/tool_use.jinja",
+    "1_Pooling/config.json",
 ];
 
 pub(crate) struct Choice {

@@ -28,6 +28,11 @@ pub struct Card {
     /// Each ends an answer. In ascending order.
     pub end_tokens: Vec<u32>,
     pub sampling: SamplingDefaults,
+    pub embedding_length: usize,
+    /// The token that the tokenizer puts after a text. An embedding is the state at that token.
+    pub appended_token: Option<u32>,
+    /// It was made for embeddings, and what it would generate means nothing.
+    pub embeddings_only: bool,
 }
 
 /// What the model's makers recommend.

@@ -21,7 +21,10 @@ pub(crate) enum Order {
 
 pub(crate) enum Update {
     Queued { plan_hash: String },
+    Compiled,
     Started { cached_tokens: u32 },
+    Scores(Vec<Token>),
+    Embedding(Vec<f32>),
     Token(Token),
     End(End),
 }
@@ -41,20 +44,41 @@ pub(crate) struct Answer {
     updates: UnboundedReceiver<Update>,
     /// There until the request is known to have ended.
     cancel: Option<(RequestId, UnboundedSender<Order>)>,
+    /// The next reply. None goes out while a grammar compiles, so that a bad one is refused first.
+    reply: GenerateReply,
+    compiling: bool,
 }
 
 impl Answer {
     pub fn order(id: RequestId, request: Request, orders: &UnboundedSender<Order>) -> Self {
         let (sender, updates) = unbounded_channel();
+        let (reply, compiling) = (GenerateReply::default(), request.grammar.is_some());
         // With no supervisor, the stream stops with no end, which means that the node has gone.
         let _ = orders.send(Order::Generate(id, Box::new(request), Updates(sender)));
-        Self { updates, cancel: Some((id, orders.clone())) }
+        Self { updates, cancel: Some((id, orders.clone())), reply, compiling }
     }
 
     pub fn ended(end: End) -> Self {
         let (sender, updates) = unbounded_channel();
         Updates(sender).send(Update::End(end));
-        Self { updates, cancel: None }
+        Self { updates, cancel: None, reply: GenerateReply::default(), compiling: false }
+    }
+
+    fn add(&mut self, update: Update) {
+        self.compiling &= matches!(update, Update::Queued { .. });
+        let reply = &mut self.reply;
+        match update {
+            Update::Queued { plan_hash } => reply.plan_hash = Some(plan_hash),
+            Update::Compiled => {}
+            Update::Started { cached_tokens } => reply.cached_tokens = Some(cached_tokens),
+            Update::Scores(scores) => reply.prompt_tokens.extend(scores),
+            Update::Embedding(embedding) => reply.embedding = embedding,
+            Update::Token(token) => reply.tokens.push(token),
+            Update::End(end) => {
+                reply.plan_hash.take_if(|_| matches!(end, End::Refusal(_)));
+                (reply.end, self.cancel) = (Some(end), None);
+            }
+        }
     }
 }
 
@@ -62,21 +86,21 @@ impl Stream for Answer {
     type Item = Result<GenerateReply, Status>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Some(first) = ready!(self.updates.poll_recv(context)) else { return Poll::Ready(None) };
-        let mut reply = GenerateReply::default();
-        let more = std::iter::from_fn(|| self.updates.try_recv().ok());
-        for update in std::iter::once(first).chain(more).take(MOST_TOKENS) {
-            match update {
-                Update::Queued { plan_hash } => reply.plan_hash = Some(plan_hash),
-                Update::Started { cached_tokens } => reply.cached_tokens = Some(cached_tokens),
-                Update::Token(token) => reply.tokens.push(token),
-                Update::End(end) => reply.end = Some(end),
+        loop {
+            let Some(first) = ready!(self.updates.poll_recv(context)) else {
+                return Poll::Ready(None);
+            };
+            self.add(first);
+            if !self.compiling {
+                break;
             }
         }
-        if reply.end.is_some() {
-            self.cancel = None;
+        while self.reply.tokens.len() + self.reply.prompt_tokens.len() < MOST_TOKENS
+            && let Ok(update) = self.updates.try_recv()
+        {
+            self.add(update);
         }
-        Poll::Ready(Some(Ok(reply)))
+        Poll::Ready(Some(Ok(std::mem::take(&mut self.reply))))
     }
 }
 
@@ -112,6 +136,21 @@ mod tests {
             replies.iter().map(|r| (r.tokens[0].id, r.tokens.len(), r.end.is_some())).collect();
         assert_eq!(shape, [(0, 1024, false), (1024, 476, true)]);
         assert!(orders.try_recv().is_err());
+    }
+
+    #[tokio::test]
+    async fn a_request_with_a_grammar_is_queued_only_once_that_has_compiled() {
+        let refusal = End::Refusal(Default::default());
+        for (outcome, queued) in [(Update::Compiled, true), (Update::End(refusal), false)] {
+            let (mut answer, updates, _orders) = ordered();
+            answer.compiling = true;
+            updates.send(Update::Queued { plan_hash: "plan".into() });
+            let mut context = Context::from_waker(std::task::Waker::noop());
+            assert!(Pin::new(&mut answer).poll_next(&mut context).is_pending());
+            updates.send(outcome);
+            let first = answer.next().await.unwrap().unwrap();
+            assert_eq!((first.plan_hash.is_some(), first.end.is_none()), (queued, queued));
+        }
     }
 
     #[test]

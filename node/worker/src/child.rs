@@ -13,7 +13,7 @@ use lazaret_loader::{Hashes, Target};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::messages::{Contents, FromEngine, Launch, LoadFailure, Ready, ToEngine};
-use crate::pipe;
+use crate::{convert, pipe};
 use crate::process::forbid_core_dumps;
 
 /// The whole life of an engine's process, whose standard input is the pipe to its node.
@@ -60,6 +60,7 @@ fn load(launch: &Launch, node: &Node) -> Result<(Engine, Ready), LoadFailure> {
     let options = &launch.options;
     let model = options.read(&launch.path).map_err(|e| LoadFailure::Files(e.to_string()))?;
     let (graph, node) = (model.graph.clone(), node.clone());
+    let tokenizer = convert::tokenizer(&model);
     // Not a scoped thread: a model that does not fit is refused without waiting for its hash.
     let hashing = thread::spawn(move || {
         let hashes = Hashes::new(&model)?;
@@ -82,7 +83,8 @@ fn load(launch: &Launch, node: &Node) -> Result<(Engine, Ready), LoadFailure> {
         limits: backend.limits(),
         step_timeout,
     };
-    Ok((Engine::new(backend, graph.vocab, Settings { step_timeout, ..Settings::default() }), ready))
+    let engine = Engine::new(backend, graph.vocab, Settings::serving(step_timeout));
+    Ok((engine.with_tokenizer(tokenizer), ready))
 }
 
 fn serve(engine: &mut Engine, commands: &Receiver<ToEngine>, node: &Node) -> io::Result<()> {

@@ -6,10 +6,15 @@ use std::time::SystemTime;
 use lazaret_backend::{
     Device, Fault, Flags, Limits, LoadError, PAGE_TOKENS, Sampled, Sampling, TokenId, Variant,
 };
-use lazaret_engine::{EngineFault, Finish, Load, Refusal, Request, Scheduler};
+use lazaret_engine::{
+    EngineFault, Event, Finish, Grammar, Load, Refusal, Request, Scheduler, Scoring, Tokenizer,
+};
+use lazaret_model::Model;
 use lazaret_proto::generate_reply::End;
+use lazaret_proto::grammar::Source;
 use lazaret_proto::{self as proto, FaultKind, RefusalKind};
 
+use crate::answer::Update;
 use crate::messages::{Contents, LoadFailure};
 
 pub(crate) fn request(
@@ -17,12 +22,18 @@ pub(crate) fn request(
     end_tokens: &[u32],
 ) -> Result<Request, Refusal> {
     let tokens = |ids: &[u32]| ids.iter().copied().map(TokenId).collect();
+    if from.embed {
+        let plain = Request::new(tokens(&from.prompt), 0);
+        return Ok(Request { embed: true, cache_salt: from.cache_salt, ..plain });
+    }
+    let grammar = from.grammar.map(grammar).transpose()?;
+    let scoring = from.prompt_logprobs.map(|p| Scoring { start: p.start as usize, top: p.top });
     let sampling = from.sampling.ok_or(Refusal::Invalid("the request has no sampling".into()))?;
     Ok(Request {
         prompt: tokens(&from.prompt),
         generated: tokens(&from.generated),
         max_tokens: from.max_tokens as usize,
-        end_tokens: tokens(if from.ignore_eos { &[] } else { end_tokens }),
+        end_tokens: tokens(if from.ignore_eos && grammar.is_none() { &[] } else { end_tokens }),
         sampling: Sampling {
             temperature: sampling.temperature,
             top_k: sampling.top_k,
@@ -37,7 +48,35 @@ pub(crate) fn request(
         },
         logit_bias: from.logit_bias.into_iter().map(|(id, bias)| (TokenId(id), bias)).collect(),
         cache_salt: from.cache_salt,
+        grammar,
+        scoring,
+        embed: false,
     })
+}
+
+fn grammar(from: proto::Grammar) -> Result<Grammar, Refusal> {
+    match from.source {
+        Some(Source::JsonSchema(text)) => Ok(Grammar::JsonSchema(text)),
+        Some(Source::Lark(text)) => Ok(Grammar::Lark(text)),
+        None => Err(Refusal::Invalid("the grammar is of a kind that this node lacks".into())),
+    }
+}
+
+pub(crate) fn tokenizer(model: &Model) -> Tokenizer {
+    let end_tokens = model.card.end_tokens.iter().copied().map(TokenId).collect();
+    Tokenizer { json: model.card.tokenizer_json.clone(), end_tokens, vocab: model.graph.vocab }
+}
+
+pub(crate) fn update(event: Event) -> Update {
+    match event {
+        Event::Compiled => Update::Compiled,
+        Event::Started { cached_tokens } => Update::Started { cached_tokens: cached_tokens as u32 },
+        Event::Scores(scores) => Update::Scores(scores.into_iter().map(token).collect()),
+        Event::Embedding(embedding) => Update::Embedding(embedding),
+        Event::Token(sampled) => Update::Token(token(sampled)),
+        Event::Finished(how) => Update::End(finish(how)),
+        Event::Refused(why) => Update::End(refusal(&why)),
+    }
 }
 
 pub(crate) fn token(sampled: Sampled) -> proto::Token {
@@ -55,13 +94,18 @@ pub(crate) fn finish(finish: Finish) -> End {
 pub(crate) fn refusal(refusal: &Refusal) -> End {
     let kind = match refusal {
         Refusal::QueueFull(_) => RefusalKind::Overloaded,
-        Refusal::TooLong { .. } | Refusal::Invalid(_) => RefusalKind::Invalid,
+        Refusal::TooLong { .. } | Refusal::Invalid(_) | Refusal::Grammar(_) => RefusalKind::Invalid,
     };
-    End::Refusal(proto::Refusal { kind: kind.into(), detail: refusal.to_string(), grammar: false })
+    let grammar = matches!(refusal, Refusal::Grammar(_));
+    End::Refusal(proto::Refusal { kind: kind.into(), detail: refusal.to_string(), grammar })
 }
 
 pub(crate) fn not_ready(why: &str) -> End {
-    End::Refusal(proto::Refusal { kind: RefusalKind::NotReady.into(), detail: why.to_owned(), grammar: false })
+    End::Refusal(proto::Refusal {
+        kind: RefusalKind::NotReady.into(),
+        detail: why.to_owned(),
+        grammar: false,
+    })
 }
 
 /// A fault that has just happened.
@@ -103,9 +147,9 @@ pub(crate) fn card(contents: &Contents) -> proto::ModelCard {
         tokenizer_json: card.tokenizer_json,
         chat_template: card.chat_template,
         tool_chat_template: card.tool_chat_template,
-        embedding_length: 0,
-        appended_token: None,
-        embeddings_only: false,
+        embedding_length: card.embedding_length as u32,
+        appended_token: card.appended_token,
+        embeddings_only: card.embeddings_only,
         bos_token: card.bos_token,
         eos_token: card.eos_token,
         add_bos: card.add_bos,

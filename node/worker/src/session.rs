@@ -59,19 +59,11 @@ impl Session {
     pub fn take_progress(&mut self, events: Vec<(RequestId, Event)>, load: Load) {
         (self.load, self.silence) = (load, Duration::ZERO);
         for (id, event) in events {
-            let update = match event {
-                Event::Started { cached_tokens } => {
-                    Update::Started { cached_tokens: cached_tokens as u32 }
-                }
-                Event::Token(sampled) => Update::Token(convert::token(sampled)),
-                Event::Finished(finish) => {
-                    self.finished_any = true;
-                    self.end(id, convert::finish(finish));
-                    continue;
-                }
-            };
-            if let Some(updates) = self.answers.get(&id) {
-                updates.send(update);
+            self.finished_any |= matches!(event, Event::Finished(_));
+            match (convert::update(event), self.answers.get(&id)) {
+                (Update::End(end), _) => self.end(id, end),
+                (update, Some(updates)) => updates.send(update),
+                (_, None) => {}
             }
         }
     }

@@ -5,6 +5,7 @@
 
 mod dequantising;
 mod files;
+mod inspection;
 mod llama_cpp;
 mod reference;
 mod route;

@@ -47,6 +47,12 @@ impl Reference {
         }
     }
 
+    /// The judge's log-probability of each token after `position`, where all were recorded.
+    pub fn logprobs(&self, position: usize) -> Vec<f64> {
+        assert!(self.rest.is_empty());
+        self.rows[position].iter().map(|&(_, logprob)| logprob).collect()
+    }
+
     fn kl(&self, position: usize, logits: &[f32]) -> f64 {
         let mut ours: Vec<f64> = logits.iter().map(|&logit| f64::from(logit).exp()).collect();
         let mut buckets: Vec<(f64, f64)> = (self.rows[position].iter())

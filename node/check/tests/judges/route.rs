@@ -73,7 +73,7 @@ impl Route {
         })
     }
 
-    fn open(self, graph: Arc<Graph>, tokens: usize) -> Box<dyn Backend> {
+    pub fn open(self, graph: Arc<Graph>, tokens: usize) -> Box<dyn Backend> {
         let flags = if self.tuned { Flags::default() } else { Flags::all_off(self.backend) };
         let kv = KvRequest { context: Some(tokens), tokens: Some(tokens) };
         match self.backend {

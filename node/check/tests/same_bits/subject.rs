@@ -125,7 +125,7 @@ impl Run<'_> {
             match event {
                 Event::Started { cached_tokens } => self.cached_tokens.push(cached_tokens),
                 Event::Token(sampled) => self.answers[id.0 as usize].2.push(sampled),
-                Event::Finished(_) => {}
+                _ => {}
             }
         }
     }

@@ -20,6 +20,10 @@ pub const POISON: TokenId = TokenId(VOCAB as u32);
 pub struct Log {
     pub steps: Vec<Step>,
     pub most_in_flight: usize,
+    /// What a step costs, what that comes to so far, and when each step ended.
+    pub cost: Option<fn(&Step) -> Duration>,
+    pub clock: Duration,
+    pub ends: Vec<Duration>,
 }
 
 pub struct Fake {
@@ -41,9 +45,25 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+fn history(cells: &[u64]) -> u64 {
+    cells.iter().fold(0, |sum: u64, cell| sum.rotate_left(7) ^ cell)
+}
+
 fn draw(cells: &[u64], sampling: &Sampling, counts: &Counts) -> TokenId {
-    let history = cells.iter().fold(0, |sum: u64, cell| sum.rotate_left(7) ^ cell);
-    TokenId((hash((history, sampling.random_bits(cells.len()), counts)) % VOCAB as u64) as u32)
+    let bits = hash((history(cells), sampling.random_bits(cells.len()), counts));
+    TokenId((bits % VOCAB as u64) as u32)
+}
+
+/// Stands for a score, or an embedding, that is taken after `cells`.
+fn figure(cells: &[u64]) -> f32 {
+    (history(cells) % 1_000_000) as f32
+}
+
+/// The figure after each token of a prompt.
+pub fn figures(prompt: &[TokenId]) -> Vec<f32> {
+    let cell = |(at, token): (usize, &TokenId)| hash((0_u64, Role::Prompt, at, token));
+    let cells: Vec<u64> = prompt.iter().enumerate().map(cell).collect();
+    (1..=cells.len()).map(|end| figure(&cells[..end])).collect()
 }
 
 /// What the engine must answer under the plan that `plan` calls to `set_flags` leave.
@@ -92,7 +112,20 @@ impl Fake {
         for (at, token) in (span.start..).zip(&tokens) {
             self.cache[cell(at)] = hash((self.plan, role, at, token));
         }
-        let Want::Token(wanted) = &span.want else { return Output::Nothing };
+        let cells: Vec<u64> = (0..span.end()).map(|at| self.cache[cell(at)]).collect();
+        let wanted = match &span.want {
+            Want::Token(wanted) => wanted,
+            Want::Scores { next, top } => {
+                let score = |(end, &token)| {
+                    let top = vec![(token, 0.0); *top as usize];
+                    Sampled { token, logprob: figure(&cells[..end]), top }
+                };
+                let ends = span.end() + 1 - next.len()..;
+                return Output::Scores(ends.zip(next).map(score).collect());
+            }
+            Want::Embedding => return Output::Embedding(vec![figure(&cells)]),
+            Want::Nothing | Want::Logits => return Output::Nothing,
+        };
         if tokens.contains(&POISON) {
             return Output::NotFinite;
         }
@@ -102,8 +135,11 @@ impl Fake {
         if matches!(span.input, Input::Drawn) && wanted.sampling.has_penalties() {
             counts.entry(tokens[0]).or_default().1 += 1;
         }
-        let cells: Vec<u64> = (0..span.end()).map(|at| self.cache[cell(at)]).collect();
         self.slots[slot] = draw(&cells, &wanted.sampling, &counts);
+        if let Some(mask) = &wanted.mask {
+            let allowed: Vec<_> = (0..=POISON.0).map(TokenId).filter(|&t| mask.allows(t)).collect();
+            self.slots[slot] = allowed[self.slots[slot].0 as usize % allowed.len()];
+        }
         Output::Token(Sampled { token: self.slots[slot], logprob: 0.0, top: Vec::new() })
     }
 }
@@ -140,6 +176,10 @@ impl Backend for Fake {
 
     fn collect(&mut self, _: Duration) -> Result<Vec<Output>, Fault> {
         let step = self.queue.pop_front().unwrap();
+        let log = self.log.clone();
+        let Log { cost, clock, ends, .. } = &mut *log.lock().unwrap();
+        *clock += cost.map_or(Duration::ZERO, |cost| cost(&step));
+        ends.push(*clock);
         Ok(step.spans.iter().map(|span| self.run_span(step.role, span)).collect())
     }
 

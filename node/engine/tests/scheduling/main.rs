@@ -4,7 +4,10 @@
 
 mod cache;
 mod fake;
+mod grammars;
+mod pace;
 mod random;
 mod requests;
 mod rig;
+mod scores;
 mod steps;

@@ -1,11 +1,12 @@
 //! Seeded traffic on seeded limits. The fake back end checks each step as it is submitted.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use lazaret_backend::{Capacity, Limits, Sampling, TokenId};
-use lazaret_engine::{Request, Scheduler};
+use lazaret_engine::{Request, Scheduler, Scoring, Settings};
 
-use crate::fake::expected;
+use crate::fake::{expected, figures};
 use crate::rig::{Rig, request};
 
 struct Dice(Sampling, usize);
@@ -39,6 +40,9 @@ impl Dice {
             5 => request.generated = vec![TokenId(5); self.roll(request.max_tokens)],
             _ => request.cache_salt = vec![1],
         }
+        if self.roll(4) == 1 {
+            request.scoring = Some(Scoring { start: self.roll(150) - 1, top: 0 });
+        }
         request
     }
 }
@@ -49,7 +53,9 @@ fn under_any_traffic_answers_are_right_and_no_page_or_slot_is_lost() {
     for seed in 0..120 {
         let mut dice = Dice(Sampling { seed, ..Sampling::GREEDY }, 0);
         let limits = dice.limits();
-        let mut rig = Rig::new(limits);
+        let settings = [Settings::default(), Settings::serving(Duration::MAX)][seed as usize % 2];
+        let mut rig = Rig::with(limits, settings);
+        rig.log.lock().unwrap().cost = Some(|step| Duration::from_millis(step.rows() as u64 * 3));
         let (mut sent, mut cancelled) = (Vec::new(), BTreeSet::new());
         for _ in 0..12 {
             let request = dice.request();
@@ -65,8 +71,13 @@ fn under_any_traffic_answers_are_right_and_no_page_or_slot_is_lost() {
 
         for (id, request) in &sent {
             let (answer, whole) = (&rig.answers[id], expected(request, 0));
+            let first = request.scoring.map_or(usize::MAX, |scoring| scoring.start.max(1) - 1);
+            let scores = figures(request.prompt.split_last().unwrap().1).into_iter().skip(first);
             match answer.finish {
-                Some(_) => assert_eq!(answer.tokens, whole, "seed {seed}"),
+                Some(_) => {
+                    assert_eq!(answer.tokens, whole, "seed {seed}");
+                    assert!(answer.scores.iter().map(|s| s.logprob).eq(scores), "seed {seed}");
+                }
                 None => assert!(cancelled.contains(id) && whole.starts_with(&answer.tokens)),
             }
             cache_hits += usize::from(answer.cached_tokens > Some(0));

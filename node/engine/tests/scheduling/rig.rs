@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use lazaret_backend::{Capacity, Limits, Role, TokenId};
-use lazaret_engine::{Engine, Event, Finish, Request, RequestId, Settings};
+use lazaret_backend::{Capacity, Limits, Role, Sampled, TokenId};
+use lazaret_engine::{Engine, Event, Finish, Refusal, Request, RequestId, Settings};
 
 use crate::fake::{Fake, Log, VOCAB};
 
@@ -22,6 +22,10 @@ pub struct Answer {
     pub cached_tokens: Option<usize>,
     pub tokens: Vec<TokenId>,
     pub finish: Option<Finish>,
+    pub compiled: bool,
+    pub scores: Vec<Sampled>,
+    pub embedding: Option<Vec<f32>>,
+    pub refusal: Option<Refusal>,
 }
 
 pub struct Rig {
@@ -38,9 +42,16 @@ pub fn request(topic: u32, prompt: u32, max_tokens: usize) -> Request {
 
 impl Rig {
     pub fn new(limits: Limits) -> Self {
+        Self::with(limits, Settings { queue: 100, ..Settings::default() })
+    }
+
+    pub fn with(limits: Limits, settings: Settings) -> Self {
         let log = Arc::<Mutex<Log>>::default();
         let fake = Box::new(Fake::new(limits, log.clone()));
-        let engine = Engine::new(fake, VOCAB + 1, Settings { queue: 100, ..Settings::default() });
+        let timed = log.clone();
+        let engine = Engine::new(fake, VOCAB + 1, settings)
+            .with_tokenizer(crate::grammars::tokenizer())
+            .with_clock(move || timed.lock().unwrap().clock);
         Self { engine, log, answers: BTreeMap::new() }
     }
 
@@ -55,11 +66,18 @@ impl Rig {
         let _ = (0..steps).all(|_| self.engine.advance().unwrap());
         for (id, event) in self.engine.take_events() {
             let answer = self.answers.get_mut(&id).unwrap();
-            assert_eq!(answer.finish, None, "an event after the last");
+            assert_eq!((answer.finish, &answer.refusal), (None, &None), "an event after the last");
             match event {
                 Event::Started { cached_tokens } => {
                     assert_eq!(answer.cached_tokens.replace(cached_tokens), None);
                 }
+                Event::Compiled => answer.compiled = true,
+                Event::Scores(scores) => {
+                    assert_eq!(answer.tokens, [], "a score after a token");
+                    answer.scores.extend(scores);
+                }
+                Event::Embedding(vector) => assert_eq!(answer.embedding.replace(vector), None),
+                Event::Refused(refusal) => answer.refusal = Some(refusal),
                 Event::Token(sampled) => answer.tokens.push(sampled.token),
                 Event::Finished(finish) => answer.finish = Some(finish),
             }

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::tokenizer::{Extras, Tokenizer};
 use super::with_json;
+use crate::config::Config;
 use crate::settings::Settings;
 use crate::{Card, ModelError, Problem, SamplingDefaults, card};
 
@@ -23,7 +24,8 @@ struct NamedTemplate {
     template: String,
 }
 
-pub(super) fn read(folder: &Path, config: &Settings, vocab: usize) -> Result<Card, ModelError> {
+pub(super) fn read(folder: &Path, config: &Settings, sizes: &Config) -> Result<Card, ModelError> {
+    let vocab = sizes.vocab;
     let (extras, templates, add_bos, stated) = with_json(folder, "tokenizer_config.json", |s| {
         let templates: Option<Templates> = s.optional("chat_template")?;
         Ok((Extras::read(&s)?, templates, s.optional("add_bos_token")?, bos_and_eos(&s)))
@@ -59,6 +61,9 @@ pub(super) fn read(folder: &Path, config: &Settings, vocab: usize) -> Result<Car
         }))
     };
     Ok(Card {
+        embedding_length: sizes.hidden,
+        appended_token: tokenizer.trailing_token().and_then(|text| tokenizer.id(text)),
+        embeddings_only: with_json(folder, "1_Pooling/config.json", |s| pools_last_token(&s))?,
         chat_template: template("chat_template.jinja", "default")?,
         tool_chat_template: template("additional_chat_templates/tool_use.jinja", "tool_use")?,
         tokenizer_json: Value::Object(tokenizer.json.0).to_string(),
@@ -68,6 +73,18 @@ pub(super) fn read(folder: &Path, config: &Settings, vocab: usize) -> Result<Car
         end_tokens,
         sampling,
     })
+}
+
+/// Reads what sentence-transformers saves. Any other pooling would give wrong embeddings.
+fn pools_last_token(settings: &Settings) -> Result<bool, Problem> {
+    let switched_on = settings.0.iter().filter(|(_, value)| **value == true);
+    let modes = switched_on.filter_map(|(key, _)| key.strip_prefix("pooling_mode_"));
+    let mut modes = modes.chain(settings.value("pooling_mode").and_then(Value::as_str)).peekable();
+    let pools = modes.peek().is_some();
+    match modes.find(|&mode| mode != "lasttoken") {
+        Some(other) => Err(Problem::unsupported("pooling", other, ["lasttoken"])),
+        None => Ok(pools),
+    }
 }
 
 fn text_file(folder: &Path, name: &str) -> Result<Option<String>, ModelError> {

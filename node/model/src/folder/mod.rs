@@ -20,7 +20,9 @@ pub(crate) fn open(folder: &Path, options: &LoadOptions) -> Result<Model, ModelE
     let tied = settings.or("tie_word_embeddings", false).map_err(in_config)?;
 
     let (mut tensors, mut files) = tensors::open(folder, tied)?;
-    let card = card::read(folder, &settings, config.vocab)?;
+    let mut card = card::read(folder, &settings, &config)?;
+    // A bare model can still generate if its head is its embedding and it was not retrained.
+    card.embeddings_only |= tensors.is_bare && (!tied || card.appended_token.is_some());
     let graph = (tensors.check_room_for_experts())
         .and_then(|()| options.graph(architecture, config, &mut tensors))
         .map_err(|problem| problem.at(folder))?;

@@ -22,6 +22,8 @@ const LONGEST_HEADER: u64 = 100_000_000;
 pub(super) struct Tensors {
     by_name: BTreeMap<String, Tensor>,
     tied: bool,
+    /// It was saved with no head and no `model.` before its names, as embedding models are.
+    pub is_bare: bool,
 }
 
 pub(super) fn open(folder: &Path, tied: bool) -> Result<(Tensors, Vec<Mapped>), ModelError> {
@@ -29,10 +31,11 @@ pub(super) fn open(folder: &Path, tied: bool) -> Result<(Tensors, Vec<Mapped>), 
         Some(file) => vec![file],
         None => open_shards(folder)?,
     };
-    let mut tensors = Tensors { by_name: BTreeMap::new(), tied };
+    let mut tensors = Tensors { by_name: BTreeMap::new(), tied, is_bare: false };
     for file in &files {
         tensors.read(&file.bytes).map_err(|problem| problem.at(&file.path))?;
     }
+    tensors.is_bare = tensors.by_name.contains_key("embed_tokens.weight");
     Ok((tensors, files))
 }
 
@@ -160,19 +163,22 @@ impl Tensors {
 
 impl Weights for Tensors {
     fn take(&mut self, wanted: &Wanted) -> Result<Option<Tensor>, Problem> {
-        let name = wanted.transformers_name();
+        let name = self.name(wanted);
         match name.split_once('*') {
             Some((prefix, _)) if self.by_name.contains_key(&format!("{prefix}down_proj")) => {
                 self.fused_experts(prefix, wanted).map(Some)
             }
             Some(_) => self.join_experts(&name, wanted.shape[0]).map(Some),
-            None if wanted.part == weights::OUTPUT && !self.tied => self.required(name).map(Some),
+            None if wanted.part == weights::OUTPUT && !self.tied && !self.is_bare => {
+                self.required(name).map(Some)
+            }
             None => Ok(self.by_name.remove(&name)),
         }
     }
 
     fn name(&self, wanted: &Wanted) -> String {
-        wanted.transformers_name()
+        let name = wanted.transformers_name();
+        name.strip_prefix("model.").filter(|_| self.is_bare).unwrap_or(&name).to_owned()
     }
 
     fn left_over(&self) -> Option<&str> {

@@ -107,8 +107,19 @@ impl Tokenizer {
 
     /// The token that the post-processor puts in front of every text.
     pub fn leading_token(&self) -> Option<&str> {
+        self.token_around_text(<[Value]>::first)
+    }
+
+    /// The token that it puts after every text.
+    pub fn trailing_token(&self) -> Option<&str> {
+        self.token_around_text(<[Value]>::last)
+    }
+
+    fn token_around_text(&self, end: fn(&[Value]) -> Option<&Value>) -> Option<&str> {
         let processor = self.json.value("post_processor")?;
         let steps = processor["processors"].as_array().into_iter().flatten();
-        steps.chain([processor]).find_map(|step| step["single"][0]["SpecialToken"]["id"].as_str())
+        steps
+            .chain([processor])
+            .find_map(|step| end(step["single"].as_array()?)?["SpecialToken"]["id"].as_str())
     }
 }

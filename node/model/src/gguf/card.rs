@@ -1,12 +1,28 @@
 //! The model card from GGUF's keys.
 
+use lazaret_graph::Graph;
+
 use super::header::Header;
+use crate::architectures::Architecture;
 use crate::error::require;
 use crate::tokenizer::{Kind, Piece, PreTokenizer, Prefix, byte_level, sentencepiece};
 use crate::{Card, Problem, SamplingDefaults, card};
 
-pub(super) fn read(header: &Header, vocab: usize) -> Result<Card, Problem> {
-    let settings = &header.settings;
+/// llama.cpp's ways of making one embedding from the states of a text's tokens, by number.
+const POOLINGS: [&str; 5] = ["none", "mean", "cls", "last", "rank"];
+
+pub(super) fn read(
+    header: &Header,
+    architecture: &Architecture,
+    graph: &Graph,
+) -> Result<Card, Problem> {
+    let (settings, vocab) = (&header.settings, graph.vocab);
+    let pooling: usize = settings.or(&format!("{}.pooling_type", architecture.name), 0)?;
+    let embeddings_only = match *POOLINGS.get(pooling).unwrap_or(&"unnamed") {
+        "none" => false,
+        "last" => true,
+        other => return Err(Problem::unsupported("pooling", other, ["last"])),
+    };
     let key = |name: &str| format!("tokenizer.ggml.{name}");
     let (tokenizer, adds_bos_unless_told);
     let pieces;
@@ -47,6 +63,9 @@ pub(super) fn read(header: &Header, vocab: usize) -> Result<Card, Problem> {
             control.map(|(id, piece)| (id, piece.text.as_str())),
             vocab,
         ),
+        embedding_length: graph.width(graph.residual),
+        appended_token: if settings.or(&key("add_eos_token"), false)? { id("eos")? } else { None },
+        embeddings_only,
         sampling: SamplingDefaults::new(
             settings.optional("general.sampling.top_k")?,
             [

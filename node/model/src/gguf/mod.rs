@@ -45,7 +45,7 @@ pub(crate) fn open(path: &Path, options: &LoadOptions) -> Result<Model, ModelErr
         let architecture = Architecture::named(&stated)?;
         let config = config::read(&first.settings, architecture, &mut tensors)?;
         let graph = options.graph(architecture, config, &mut tensors)?;
-        Ok(Model { card: card::read(&first, graph.vocab)?, graph, files })
+        Ok(Model { card: card::read(&first, architecture, &graph)?, graph, files })
     };
     build().map_err(|problem: Problem| problem.at(path))
 }

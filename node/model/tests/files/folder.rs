@@ -167,3 +167,36 @@ fn a_config_saved_with_a_byte_order_mark_loads() {
     folder.write("config.json", ["\u{feff}".as_bytes(), &folder.read("config.json")].concat());
     assert_eq!(folder.open().unwrap().graph.experts_used, 1);
 }
+
+#[test]
+fn an_embedding_model_loads_with_no_head_and_no_prefix_and_appends_its_token() {
+    let facts = |folder: &Folder| {
+        let card = folder.open().unwrap().card;
+        (card.embedding_length, card.appended_token, card.embeddings_only, card.add_bos)
+    };
+    assert_eq!(facts(&Folder::new()), (32, None, false, false));
+
+    let single = json!([{ "Sequence": { "id": "A" } }, { "SpecialToken": { "id": "<|im_end|>" } }]);
+    let steps =
+        json!([{ "type": "ByteLevel" }, { "type": "TemplateProcessing", "single": single }]);
+    let tokenizer = json!({ "post_processor": { "type": "Sequence", "processors": steps } });
+    for tied in [true, false] {
+        let folder = configured(json!({ "tie_word_embeddings": tied }));
+        folder.write("model.safetensors", Folder::weights_under("", "F16"));
+        assert_eq!(facts(&folder), (32, None, !tied, false));
+        let folder = folder.with("tokenizer.json", tokenizer.clone());
+        assert_eq!(facts(&folder), (32, Some(4), true, false));
+    }
+}
+
+#[test]
+fn pooling_other_than_by_the_last_token_is_refused() {
+    let pooled = |last: bool| {
+        let folder = Folder::new();
+        fs::create_dir(folder.path().join("1_Pooling")).unwrap();
+        let modes = json!({ "pooling_mode_lasttoken": last, "pooling_mode_mean_tokens": !last });
+        folder.with("1_Pooling/config.json", modes).open()
+    };
+    assert!(pooled(true).unwrap().card.embeddings_only);
+    assert_refused(pooled(false), "pooling \"mean_tokens\"");
+}

@@ -210,3 +210,15 @@ fn the_content_hash_follows_weights_and_settings() {
     assert_eq!(hashes[0], hashes[1]);
     assert_eq!(BTreeSet::from(hashes).len(), 3);
 }
+
+#[test]
+fn an_embedding_model_is_known_by_its_pooling() {
+    let pooled = |kind: u32| {
+        let file = Gguf::least().with("tokenizer.ggml.add_eos_token", kind > 0);
+        file.with("qwen3.pooling_type", kind).open()
+    };
+    let facts = |model: Model| (model.card.appended_token, model.card.embeddings_only);
+    assert_eq!(facts(pooled(0).unwrap()), (None, false));
+    assert_eq!(facts(pooled(3).unwrap()), (Some(4), true));
+    assert_refused(pooled(1), "pooling \"mean\"");
+}

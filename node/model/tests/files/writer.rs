@@ -163,9 +163,13 @@ impl Folder {
     }
 
     pub fn weights(dtype: &str) -> Vec<u8> {
-        let in_layer = |name: &str| format!("model.layers.0.{name}");
-        let mut shapes = vec![("model.embed_tokens".to_owned(), vec![32, 32])];
-        shapes.extend([("model.norm".to_owned(), vec![32]), (in_layer("mlp.gate"), vec![2, 32])]);
+        Self::weights_under("model.", dtype)
+    }
+
+    pub fn weights_under(prefix: &str, dtype: &str) -> Vec<u8> {
+        let in_layer = |name: &str| format!("layers.0.{name}");
+        let mut shapes = vec![("embed_tokens".to_owned(), vec![32, 32])];
+        shapes.extend([("norm".to_owned(), vec![32]), (in_layer("mlp.gate"), vec![2, 32])]);
         let norms =
             ["input_layernorm", "post_attention_layernorm", "self_attn.q_norm", "self_attn.k_norm"];
         shapes.extend(norms.map(|name| (in_layer(name), vec![32])));
@@ -181,7 +185,7 @@ impl Folder {
             let start = end;
             end += 2 * shape.iter().product::<usize>();
             let entry = json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, end] });
-            header.insert(format!("{name}.weight"), entry);
+            header.insert(format!("{prefix}{name}.weight"), entry);
         }
         let header = Value::Object(header).to_string();
         [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &vec![0; end]].concat()
