@@ -12,7 +12,7 @@ pub struct Args {
     /// The HTTP address of each coordinator
     #[arg(long, value_name = "URL,...", value_delimiter = ',', required = true)]
     join: Vec<String>,
-    /// Its name in the fleet [default: HOSTNAME:PORT]
+    /// Its name in the fleet [default: the host's, with a number if another node here has that]
     #[arg(long)]
     name: Option<String>,
     /// A .gguf file, a folder of safetensors or a hub name (owner/repo[:QUANT]); may be repeated

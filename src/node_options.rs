@@ -1,6 +1,7 @@
 //! The options that `serve`, `node`, `plan` and `bench` share.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -38,9 +39,34 @@ pub struct NodeOptions {
     /// A step that takes longer is a hang [default: 30 on a GPU, 600 on the CPU]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     step_timeout: Option<u64>,
+    /// Where names, incidents and remedies are kept [default: ~/.local/state/lazaret]
+    #[arg(long, value_name = "DIR", env = "LAZARET_DATA_DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Lets `lazaret drill` make the node misbehave on purpose
+    #[arg(long)]
+    allow_drills: bool,
+    /// The rest between rounds of canaries [default: 100 times a round's length, and 30 at least]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    canary_interval: Option<Duration>,
+    /// The length of a first probation and a first back-off; each further fault doubles both
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "60")]
+    probation: Duration,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("write a number from 0.001 to 10000000")
 }
 
 impl NodeOptions {
+    /// None only for a user with no home.
+    pub fn data_dir(&self) -> Option<PathBuf> {
+        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+        let state = state.filter(|path| path.is_absolute());
+        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        self.data_dir.clone().or(state.map(|state| state.join("lazaret")))
+    }
+
     pub fn load(&self) -> anyhow::Result<Options> {
         let mut flags = Flags::default();
         self.kernel.iter().try_for_each(|setting| flags.apply(setting))?;
@@ -80,6 +106,10 @@ impl NodeOptions {
             join,
             options: self.load()?,
             step_timeout: self.step_timeout(),
+            data_dir: self.data_dir(),
+            allow_drills: self.allow_drills,
+            canary_interval: self.canary_interval,
+            probation: self.probation,
             ..Config::default()
         })
     }

@@ -4,9 +4,12 @@ use std::error::Error;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Endpoint, Server, Uri};
 
+use crate::care_client::CareClient;
+use crate::care_server::{Care, CareServer};
 use crate::coordinator_client::CoordinatorClient;
 use crate::coordinator_server::{Coordinator, CoordinatorServer};
 use crate::node_client::NodeClient;
@@ -50,6 +53,10 @@ pub fn node_client(channel: Channel) -> NodeClient<Channel> {
     NodeClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
+pub fn care_client(channel: Channel) -> CareClient<Channel> {
+    CareClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
 pub fn coordinator_client(channel: Channel) -> CoordinatorClient<Channel> {
     CoordinatorClient::new(channel)
 }
@@ -68,6 +75,24 @@ pub async fn serve_node(
     node: impl Node,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), tonic::transport::Error> {
+    serve(listener, Routes::new(node_service(node)), shutdown).await
+}
+
+/// As [`serve_node`], with the calls that check and test it.
+pub async fn serve_node_with_care(
+    listener: TcpListener,
+    node: impl Node + Care + Clone,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), tonic::transport::Error> {
+    let care = CareServer::new(node.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    serve(listener, Routes::new(node_service(node)).add_service(care), shutdown).await
+}
+
+async fn serve(
+    listener: TcpListener,
+    routes: Routes,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), tonic::transport::Error> {
     // The builder's own `tcp_nodelay` does not reach a listener that it did not open.
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
     Server::builder()
@@ -76,7 +101,7 @@ pub async fn serve_node(
         // Cancelling is how a stop string ends an answer, so many resets at once are no attack.
         .http2_max_pending_accept_reset_streams(Some(usize::MAX))
         .max_concurrent_streams(None)
-        .serve_with_incoming_shutdown(node_service(node), incoming, shutdown)
+        .serve_with_incoming_shutdown(routes, incoming, shutdown)
         .await
 }
 

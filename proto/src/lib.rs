@@ -10,8 +10,9 @@ mod generated {
 }
 
 pub use channel::{
-    AddressError, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, coordinator_client, coordinator_service,
-    describe, endpoint, node_client, node_service, serve_node,
+    AddressError, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, care_client, coordinator_client,
+    coordinator_service, describe, endpoint, node_client, node_service, serve_node,
+    serve_node_with_care,
 };
 pub use generated::*;
 pub use version::{OLDEST_PROTOCOL, PROTOCOL, common_protocol};

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use lazaret_proto::coordinator_server::Coordinator;
-use lazaret_proto::node_client::NodeClient;
 use lazaret_proto::{
-    CoordinatorMessage, Hello, ModelState, ModelStatus, NodeMessage, PROTOCOL, Welcome,
+    CoordinatorMessage, Hello, ModelState, ModelStatus, NodeMessage, Orders, PROTOCOL, Welcome,
     coordinator_message, node_message,
 };
 use tokio::net::TcpListener;
@@ -31,6 +30,7 @@ pub struct Mock {
     pub address: String,
     heard: watch::Sender<Heard>,
     cuts: watch::Sender<()>,
+    pub orders: watch::Sender<Orders>,
     refusal: Option<Status>,
 }
 
@@ -41,7 +41,8 @@ impl Mock {
 
     pub fn start_on(listener: TcpListener, refusal: Option<Status>) -> Self {
         let address = format!("http://{}", listener.local_addr().unwrap());
-        let mock = Self { address, heard: Default::default(), cuts: Default::default(), refusal };
+        let (heard, cuts, orders) = Default::default();
+        let mock = Self { address, heard, cuts, orders, refusal };
         let service = lazaret_proto::coordinator_service(mock.clone());
         tokio::spawn(Server::builder().serve_with_incoming(service, TcpIncoming::from(listener)));
         mock
@@ -66,10 +67,10 @@ impl Mock {
         self.model(|model| model.state() == ModelState::Ready && model.faults.len() == faults).await
     }
 
-    pub async fn dial(&self) -> NodeClient<Channel> {
+    pub async fn dial(&self) -> Channel {
         let Hello { host, port, .. } = self.until(|heard| heard.joins > 0).await.hello;
         let endpoint = lazaret_proto::endpoint(&format!("{host}:{port}")).unwrap();
-        lazaret_proto::node_client(endpoint.connect().await.unwrap())
+        endpoint.connect().await.unwrap()
     }
 }
 
@@ -97,8 +98,16 @@ impl Coordinator for Mock {
             }
             heard.send_modify(|heard| heard.linked &= heard.joins != link);
         });
-        let body = Some(coordinator_message::Body::Welcome(Welcome { protocol: PROTOCOL }));
-        let replies = stream::iter([Ok(CoordinatorMessage { body })]).chain(stream::pending());
+        let mut orders = self.orders.subscribe();
+        orders.mark_changed();
+        let orders = stream::unfold(orders, |mut orders| async {
+            orders.changed().await.ok()?;
+            let latest = orders.borrow_and_update().clone();
+            Some((coordinator_message::Body::Orders(latest), orders))
+        });
+        let welcome = coordinator_message::Body::Welcome(Welcome { protocol: PROTOCOL });
+        let bodies = stream::iter([welcome]).chain(orders);
+        let replies = bodies.map(|body| Ok(CoordinatorMessage { body: Some(body) }));
         Ok(Response::new(replies.take_until(async move { cuts.changed().await }).boxed()))
     }
 }

@@ -13,7 +13,7 @@ use crate::model::POISON;
 use crate::node::{Answer, Rig, signal};
 use crate::serving::refusal;
 
-fn fault(answer: &Answer) -> &Fault {
+pub fn fault(answer: &Answer) -> &Fault {
     let Some(End::Fault(fault)) = &answer.end else { panic!("it did not end with a fault") };
     fault
 }
@@ -40,6 +40,7 @@ async fn an_answer_cut_off_by_a_crash_resumes_on_the_new_engine_with_the_same_bi
     let status = rig.coordinator.ready_after(1).await;
     assert_eq!((&status.faults[0], &status.plan_hash), (fault(&cut_off), &rig.status.plan_hash));
     assert_ne!(status.engine_pid, rig.status.engine_pid);
+    assert_eq!(status.health.unwrap().incidents, []);
     let request = rig.request(cut_off.tokens.len() as u32 + 20);
     let generated = cut_off.tokens.iter().map(|token| token.id).collect();
     let rest = rig.answer(GenerateRequest { generated, ..request.clone() }).await;

@@ -1,10 +1,14 @@
 //! `lazaret node`, `plan` and `bench` as real processes, with a tiny model and a mock coordinator.
 #![allow(clippy::unwrap_used)]
 
+mod blame;
+mod canaries;
 mod commands;
 mod coordinator;
 mod faults;
+mod health;
 mod joining;
 mod model;
 mod node;
+mod remedies;
 mod serving;

@@ -1,7 +1,9 @@
 //! A node's process, and calls to it.
 
+use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 
+use lazaret_proto::care_client::CareClient;
 use lazaret_proto::generate_reply::End;
 use lazaret_proto::node_client::NodeClient;
 use lazaret_proto::{GenerateReply, GenerateRequest, ModelStatus, Sampling, Token};
@@ -16,8 +18,16 @@ use crate::model::{POISON, TinyModel};
 
 pub fn lazaret(command: &str, args: &[&str]) -> Command {
     let mut lazaret = Command::new(env!("CARGO_BIN_EXE_lazaret"));
-    lazaret.args([command, "--device", "cpu", "--threads", "1"]).args(args);
-    lazaret.env("LAZARET_LOG", "warn").stdin(Stdio::null()).kill_on_drop(true);
+    lazaret.args([command, "--threads", "1"]).args(args);
+    if !args.contains(&"--device") {
+        lazaret.args(["--device", "cpu"]);
+    }
+    // A node remembers, so each has a folder of its own: beside its model, and deleted with it.
+    let model = args.iter().position(|&arg| arg == "--model").map(|at| PathBuf::from(args[at + 1]));
+    let beside = model.filter(|model| model.exists()).map(|model| model.with_file_name("data"));
+    lazaret.env("LAZARET_DATA_DIR", beside.unwrap_or(env!("CARGO_TARGET_TMPDIR").into()));
+    lazaret.env("LAZARET_LOG", std::env::var("LAZARET_LOG").unwrap_or("warn".into()));
+    lazaret.stdin(Stdio::null()).kill_on_drop(true);
     lazaret
 }
 
@@ -26,6 +36,11 @@ pub async fn failure(command: &str, args: &[&str]) -> String {
     let output = timeout(PATIENCE, lazaret(command, args).output()).await.unwrap().unwrap();
     assert!(matches!(output.status.code(), Some(1 | 2)), "{output:?}");
     String::from_utf8(output.stderr).unwrap()
+}
+
+/// Nodes' logs are shown only if LAZARET_LOG asks for them.
+fn log() -> Stdio {
+    if std::env::var_os("LAZARET_LOG").is_some() { Stdio::inherit() } else { Stdio::null() }
 }
 
 pub fn signal(pid: Option<u32>, signal: Signal) {
@@ -37,6 +52,7 @@ pub struct Rig {
     pub coordinator: Mock,
     pub process: Child,
     pub client: NodeClient<Channel>,
+    pub care: CareClient<Channel>,
     /// As it was when first ready.
     pub status: ModelStatus,
     pub model: TinyModel,
@@ -52,11 +68,34 @@ pub struct Answer {
 
 impl Rig {
     pub async fn start(args: &[&str]) -> Self {
-        let (coordinator, model) = (Mock::start().await, TinyModel::new(1));
-        let mut node = lazaret("node", &["--join", &coordinator.address, "--model", &model.arg()]);
-        let process = node.args(args).stderr(Stdio::null()).spawn().unwrap();
-        let (status, client) = (coordinator.ready_after(0).await, coordinator.dial().await);
-        Self { coordinator, process, client, status, model }
+        Self::start_with(TinyModel::new(1), args, &[]).await
+    }
+
+    pub async fn start_with(model: TinyModel, args: &[&str], env: &[(&str, PathBuf)]) -> Self {
+        let coordinator = Mock::start().await;
+        let own = ["--join", &coordinator.address, "--model", &model.arg()];
+        let mut node = lazaret("node", &[&own, args].concat());
+        let process = node.envs(env.to_vec()).stderr(log()).spawn().unwrap();
+        let (status, channel) = (coordinator.ready_after(0).await, coordinator.dial().await);
+        let client = lazaret_proto::node_client(channel.clone());
+        Self {
+            coordinator,
+            process,
+            client,
+            care: lazaret_proto::care_client(channel),
+            status,
+            model,
+        }
+    }
+
+    /// `kill -9`, and a new start with a coordinator that knows nothing.
+    pub async fn restart(mut self, args: &[&str]) -> Self {
+        self.process.kill().await.unwrap();
+        Self::start_with(self.model, args, &[]).await
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.model.path().with_file_name("data")
     }
 
     /// Sampled, with penalties, and with no end but `max_tokens`.
@@ -83,11 +122,7 @@ impl Rig {
 
     /// Returns once the request is queued or refused.
     pub async fn begin(&self, request: GenerateRequest) -> Answer {
-        let replies = self.client.clone().generate(request).await.unwrap().into_inner();
-        let mut answer =
-            Answer { replies, plan_hash: None, cached_tokens: None, tokens: Vec::new(), end: None };
-        answer.read_one().await;
-        answer
+        Answer::begin(self.client.clone().generate(request).await.unwrap().into_inner()).await
     }
 
     pub async fn answer(&self, request: GenerateRequest) -> Answer {
@@ -100,6 +135,13 @@ impl Rig {
 }
 
 impl Answer {
+    pub async fn begin(replies: Streaming<GenerateReply>) -> Self {
+        let mut answer =
+            Self { replies, plan_hash: None, cached_tokens: None, tokens: Vec::new(), end: None };
+        answer.read_one().await;
+        answer
+    }
+
     /// Reads until it has this many tokens, or has ended.
     pub async fn read_to(mut self, tokens: usize) -> Self {
         while self.end.is_none() && self.tokens.len() < tokens {

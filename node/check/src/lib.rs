@@ -1,10 +1,15 @@
-//! What can be learnt of a model on a device with no cluster: its plan and its speed. The tests
+//! What can be learnt of a model on a device with no cluster: its plan, its speed, whether it
+//! answers rightly and what is to blame if not. Drills give those checks faults to find. The tests
 //! here hold the back ends to the same-bits contract and to outside judges.
 //!
 //! Depends on the engine and the back end contract, and on no device.
 
 mod bench;
+pub mod blame;
+pub mod canary;
+mod drill;
 mod plan_report;
 
 pub use bench::{Bench, BenchError, Case, KernelProfile, Measurement, TABLE_HEADING, Test};
+pub use drill::{Drill, Drilled, Mischief};
 pub use plan_report::{Operation, PlanReport};

@@ -24,14 +24,33 @@ pub struct Target {
     /// Its Vulkan index. The CPU has none.
     index: Option<usize>,
     software: bool,
+    /// Why `auto` came to the CPU, if it did.
+    pub cpu_fallback: Option<String>,
 }
 
 impl Target {
     /// Chooses, and logs which and why.
     pub fn choose(choice: DeviceChoice) -> Result<Self, LoadError> {
-        let (target, reason) = Self::choose_among(choice, Self::gpus)?;
+        Ok(Self::announce(Self::choose_among(choice, Self::gpus)?))
+    }
+
+    /// The same, for a node that has had a real GPU and takes nothing less.
+    pub fn choose_gpu(choice: DeviceChoice) -> Result<Self, LoadError> {
+        match Self::choose_among(choice, Self::gpus)? {
+            chosen if chosen.0.is_hardware() => Ok(Self::announce(chosen)),
+            (target, _) => Err(LoadError::NoDevice(
+                target.cpu_fallback.unwrap_or(format!("{} is software", target.device.id)),
+            )),
+        }
+    }
+
+    fn announce((target, reason): (Self, String)) -> Self {
         info!("running on {} ({}): {reason}", target.device.id, target.device.name);
-        Ok(target)
+        target
+    }
+
+    pub fn is_hardware(&self) -> bool {
+        !self.software
     }
 
     /// The choice that gives this device and no other.
@@ -74,13 +93,17 @@ impl Target {
     }
 
     fn cpu() -> Self {
-        Self { device: lazaret_cpu::device(), index: None, software: true }
+        Self { device: lazaret_cpu::device(), index: None, software: true, cpu_fallback: None }
     }
 
     /// Best first.
     fn gpus() -> Result<Vec<Self>, LoadError> {
-        let target =
-            |gpu: Gpu| Self { device: gpu.device, index: Some(gpu.index), software: gpu.software };
+        let target = |gpu: Gpu| Self {
+            device: gpu.device,
+            index: Some(gpu.index),
+            software: gpu.software,
+            cpu_fallback: None,
+        };
         Ok(lazaret_vulkan::devices()?.into_iter().map(target).collect())
     }
 
@@ -90,6 +113,8 @@ impl Target {
         gpus: impl FnOnce() -> Result<Vec<Self>, LoadError>,
     ) -> Result<(Self, String), LoadError> {
         let asked = "it was asked for".to_owned();
+        let fall_back =
+            |why: String| (Self { cpu_fallback: Some(why.clone()), ..Self::cpu() }, why);
         match choice {
             DeviceChoice::Cpu => Ok((Self::cpu(), asked)),
             DeviceChoice::Vulkan(index) => {
@@ -99,11 +124,11 @@ impl Target {
                 Ok((found.clone(), asked))
             }
             DeviceChoice::Auto => Ok(match gpus() {
-                Err(error) => (Self::cpu(), format!("no GPU can be used: {error}")),
-                Ok(gpus) if gpus.is_empty() => (Self::cpu(), "Vulkan lists no usable GPU".into()),
+                Err(error) => fall_back(format!("no GPU can be used: {error}")),
+                Ok(gpus) if gpus.is_empty() => fall_back("Vulkan lists no usable GPU".into()),
                 Ok(gpus) => match gpus.into_iter().find(|gpu| !gpu.software) {
                     Some(gpu) => (gpu, "it is the best GPU here".into()),
-                    None => (Self::cpu(), "Vulkan offers only software, which is slower".into()),
+                    None => fall_back("Vulkan offers only software, which is slower".into()),
                 },
             }),
         }
@@ -129,6 +154,7 @@ mod tests {
                 device: Device { id, name, ..lazaret_cpu::device() },
                 index: Some(index),
                 software,
+                cpu_fallback: None,
             }
         };
         match Target::choose_among(choice.parse().unwrap(), || Ok(gpus.iter().map(gpu).collect())) {

@@ -10,13 +10,17 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_stream::Stream;
 use tonic::Status;
 
+use crate::care::Errand;
+use crate::job::{Job, Purpose};
+
 /// Bounds one reply, when a reader has fallen far behind.
 const MOST_TOKENS: usize = 1024;
 
 /// What a supervisor is asked to do.
 pub(crate) enum Order {
-    Generate(RequestId, Box<Request>, Updates),
+    Generate(Box<Job>),
     Cancel(RequestId),
+    Care(Errand),
 }
 
 pub(crate) enum Update {
@@ -50,11 +54,16 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    pub fn order(id: RequestId, request: Request, orders: &UnboundedSender<Order>) -> Self {
+    pub fn order(
+        id: RequestId,
+        ticket: (String, Purpose),
+        request: Request,
+        orders: &UnboundedSender<Order>,
+    ) -> Self {
         let (sender, updates) = unbounded_channel();
         let (reply, compiling) = (GenerateReply::default(), request.grammar.is_some());
         // With no supervisor, the stream stops with no end, which means that the node has gone.
-        let _ = orders.send(Order::Generate(id, Box::new(request), Updates(sender)));
+        let _ = orders.send(Order::Generate(Job::new(id, ticket, request, Updates(sender)).into()));
         Self { updates, cancel: Some((id, orders.clone())), reply, compiling }
     }
 
@@ -120,9 +129,10 @@ mod tests {
 
     fn ordered() -> (Answer, Updates, UnboundedReceiver<Order>) {
         let (sender, mut orders) = unbounded_channel();
-        let answer = Answer::order(RequestId(7), Request::new(Vec::new(), 1), &sender);
-        let Ok(Order::Generate(_, _, updates)) = orders.try_recv() else { panic!("no order") };
-        (answer, updates, orders)
+        let ticket = (String::new(), Purpose::Serve);
+        let answer = Answer::order(RequestId(7), ticket, Request::new(Vec::new(), 1), &sender);
+        let Ok(Order::Generate(job)) = orders.try_recv() else { panic!("no order") };
+        (answer, job.updates, orders)
     }
 
     #[tokio::test]

@@ -3,18 +3,23 @@
 use std::io::{self, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
+use std::time::Instant;
 
 use lazaret_backend::LoadError;
-use lazaret_engine::{Engine, Settings};
+use lazaret_check::{Drill, Drilled};
+use lazaret_engine::{Engine, Request, RequestId, Settings};
+use lazaret_graph::Graph;
 use lazaret_loader::{Hashes, Target};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::messages::{Contents, FromEngine, Launch, LoadFailure, Ready, ToEngine};
-use crate::{convert, pipe};
 use crate::process::forbid_core_dumps;
+use crate::{convert, pipe};
+
+const BACKGROUND_NICENESS: i32 = 10;
 
 /// The whole life of an engine's process, whose standard input is the pipe to its node.
 pub fn run_engine() -> io::Result<()> {
@@ -29,6 +34,10 @@ pub fn run_engine() -> io::Result<()> {
     }
     let mut reader = BufReader::new(node.try_clone()?);
     let launch: Launch = pipe::read(&mut reader)?;
+    if launch.background {
+        // Threads that start later inherit it. It fails only if the node is nicer still.
+        let _ = rustix::process::setpriority_process(None, BACKGROUND_NICENESS);
+    }
     let (sender, commands) = mpsc::channel();
     thread::Builder::new().name("node-pipe".into()).spawn(move || {
         while pipe::read(&mut reader).is_ok_and(|command| sender.send(command).is_ok()) {}
@@ -38,9 +47,9 @@ pub fn run_engine() -> io::Result<()> {
 
     let node = Node(Arc::new(Mutex::new(node)));
     match load(&launch, &node) {
-        Ok((mut engine, ready)) => {
+        Ok((mut loaded, ready)) => {
             node.tell(&FromEngine::Ready(Box::new(ready)))?;
-            serve(&mut engine, &commands, &node)
+            loaded.serve(&commands, &node)
         }
         Err(failure) => node.tell(&FromEngine::CannotLoad(failure)),
     }
@@ -56,7 +65,14 @@ impl Node {
     }
 }
 
-fn load(launch: &Launch, node: &Node) -> Result<(Engine, Ready), LoadFailure> {
+struct Loaded {
+    engine: Engine,
+    graph: Arc<Graph>,
+    hashes: Hashes,
+    drills: Sender<Vec<Drill>>,
+}
+
+fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
     let options = &launch.options;
     let model = options.read(&launch.path).map_err(|e| LoadFailure::Files(e.to_string()))?;
     let (graph, node) = (model.graph.clone(), node.clone());
@@ -69,43 +85,73 @@ fn load(launch: &Launch, node: &Node) -> Result<(Engine, Ready), LoadFailure> {
         io::Result::Ok(hashes)
     });
 
-    let target = Target::choose(options.device)?;
+    let target = match launch.needs_gpu {
+        true => Target::choose_gpu(options.device)?,
+        false => Target::choose(options.device)?,
+    };
     let mut backend = target.open(graph.clone(), options)?;
     backend.warm_up().map_err(LoadError::from)?;
     let hashes = (hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         .map_err(|error| LoadFailure::Files(format!("cannot hash this program: {error}")))?;
+
+    let (drills, orders) = mpsc::channel();
+    if launch.allow_drills {
+        backend = Box::new(Drilled::new(backend, orders, getrandom::u64().unwrap_or_default()));
+    }
 
     let step_timeout = launch.step_timeout.unwrap_or(target.step_timeout());
     let ready = Ready {
         plan_hash: hashes.plan(&graph, backend.device(), backend.plan()),
         device: backend.device().clone(),
         choice: target.as_choice(),
+        hardware: target.is_hardware(),
+        cpu_fallback: target.cpu_fallback.clone(),
         limits: backend.limits(),
         step_timeout,
     };
     let engine = Engine::new(backend, graph.vocab, Settings::serving(step_timeout));
-    Ok((engine.with_tokenizer(tokenizer), ready))
+    Ok((Loaded { engine: engine.with_tokenizer(tokenizer), graph, hashes, drills }, ready))
 }
 
-fn serve(engine: &mut Engine, commands: &Receiver<ToEngine>, node: &Node) -> io::Result<()> {
-    let mut busy = false;
-    loop {
-        // With nothing to run it sleeps here, and uses no CPU.
-        let first = if busy { None } else { Some(commands.recv().map_err(io::Error::other)?) };
-        for command in first.into_iter().chain(commands.try_iter()) {
-            match command {
-                ToEngine::Add(id, request) => {
-                    if let Err(refusal) = engine.add(id, request) {
-                        node.tell(&FromEngine::Refused(id, refusal))?;
+impl Loaded {
+    fn serve(&mut self, commands: &Receiver<ToEngine>, node: &Node) -> io::Result<()> {
+        let mut busy = false;
+        loop {
+            // With nothing to run it sleeps here, and uses no CPU.
+            let first = if busy { None } else { Some(commands.recv().map_err(io::Error::other)?) };
+            for command in first.into_iter().chain(commands.try_iter()) {
+                match command {
+                    ToEngine::Add(id, request) => self.add(id, request, node)?,
+                    ToEngine::AddAll(all) => {
+                        all.into_iter()
+                            .try_for_each(|(id, request)| self.add(id, request, node))?;
+                    }
+                    ToEngine::Cancel(id) => self.engine.cancel(id),
+                    ToEngine::Drill(drills) => drop(self.drills.send(drills)),
+                    ToEngine::Bind(flags) => {
+                        if let Err(fault) = self.engine.set_flags(&flags) {
+                            return node.tell(&FromEngine::Failed(fault));
+                        }
+                        // These tokens were drawn under the old plan.
+                        let (events, load) = (self.engine.take_events(), self.engine.load());
+                        node.tell(&FromEngine::Progress(events, load, None))?;
+                        let backend = self.engine.backend();
+                        let hash = self.hashes.plan(&self.graph, backend.device(), backend.plan());
+                        node.tell(&FromEngine::Bound(hash))?;
                     }
                 }
-                ToEngine::Cancel(id) => engine.cancel(id),
             }
+            let began = Instant::now();
+            match self.engine.advance() {
+                Ok(ran) => busy = ran,
+                Err(fault) => return node.tell(&FromEngine::Failed(fault)),
+            }
+            let step = busy.then(|| began.elapsed());
+            node.tell(&FromEngine::Progress(self.engine.take_events(), self.engine.load(), step))?;
         }
-        match engine.advance() {
-            Ok(ran) => busy = ran,
-            Err(fault) => return node.tell(&FromEngine::Failed(fault)),
-        }
-        node.tell(&FromEngine::Progress(engine.take_events(), engine.load()))?;
+    }
+
+    fn add(&mut self, id: RequestId, request: Request, node: &Node) -> io::Result<()> {
+        self.engine.add(id, request).or_else(|why| node.tell(&FromEngine::Refused(id, why)))
     }
 }

@@ -1,11 +1,8 @@
 //! The engine's types to and from the protocol's.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use lazaret_backend::{
-    Device, Fault, Flags, Limits, LoadError, PAGE_TOKENS, Sampled, Sampling, TokenId, Variant,
-};
+use lazaret_backend::{Device, Fault, Limits, LoadError, PAGE_TOKENS, Sampled, Sampling, TokenId};
 use lazaret_engine::{
     EngineFault, Event, Finish, Grammar, Load, Refusal, Request, Scheduler, Scoring, Tokenizer,
 };
@@ -181,29 +178,10 @@ pub(crate) fn device(device: &Device) -> proto::Device {
     proto::Device { id, name, class }
 }
 
-pub(crate) fn kernels(device: &Device, flags: &Flags) -> BTreeMap<String, proto::Kernel> {
-    let kernel = |variant: &Variant| {
-        let lacking = variant.needs.iter().find(|need| !device.features.contains(need));
-        let reason = match (flags.get(variant.name), lacking, variant.builds_on) {
-            (Some(false), ..) => "set on the node by --kernel".into(),
-            (_, Some(need), _) => format!("the device lacks {need:?}").to_lowercase(),
-            (.., Some(base)) if !flags.allow(variant) => {
-                format!("it builds on {base}, which is off")
-            }
-            (Some(true), ..) => "set on the node by --kernel".into(),
-            (None, ..) => "the default".into(),
-        };
-        let on = flags.allow(variant) && lacking.is_none();
-        (variant.name.to_owned(), proto::Kernel { on, reason })
-    };
-    device.backend.tuned().iter().map(kernel).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
-    use lazaret_backend::BackendKind;
     use lazaret_engine::RequestId;
 
     use super::*;
@@ -217,32 +195,6 @@ mod tests {
             (EngineFault::NotFinite(RequestId(1)), FaultKind::Nan),
         ] {
             assert_eq!(engine_fault(&from).kind(), kind);
-        }
-    }
-
-    #[test]
-    fn each_kernel_says_why_it_is_on_or_off() {
-        let device = Device {
-            backend: BackendKind::Vulkan,
-            id: String::new(),
-            name: String::new(),
-            class: String::new(),
-            features: Vec::new(),
-            constants: String::new(),
-        };
-        let mut flags = Flags::default();
-        for setting in ["decode_split=off", "gemm=on", "matvec_qkv=on"] {
-            flags.apply(setting).unwrap();
-        }
-        let kernels = kernels(&device, &flags);
-        for (name, on, reason) in [
-            ("matvec", true, "the default"),
-            ("matvec_qkv", true, "set on the node by --kernel"),
-            ("decode_split", false, "set on the node by --kernel"),
-            ("decode_split_rope", false, "it builds on decode_split, which is off"),
-            ("gemm", false, "the device lacks matrices"),
-        ] {
-            assert_eq!(kernels[name], proto::Kernel { on, reason: reason.into() }, "{name}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Staying in one coordinator's fleet.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use tonic::{Code, Status};
 use tracing::{info, warn};
 
 use crate::NodeError;
+use crate::care::Errand;
+use crate::service::Lane;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -26,6 +29,7 @@ const RETRY_WORTH_A_WARNING: Duration = Duration::from_millis(500);
 pub(crate) struct Membership {
     pub hello: Hello,
     pub status: watch::Receiver<NodeStatus>,
+    pub lanes: Arc<[Lane]>,
     /// Whether any coordinator has ever taken this node in.
     pub welcomed: AtomicBool,
 }
@@ -71,8 +75,13 @@ impl Membership {
         let messages = bodies.map(|body| NodeMessage { body: Some(body) });
         let mut replies = coordinator_client(channel).join(messages).await?.into_inner();
         while let Some(reply) = replies.message().await? {
-            if let Some(coordinator_message::Body::Welcome(_)) = reply.body {
-                on_welcome();
+            match reply.body {
+                Some(coordinator_message::Body::Welcome(_)) => on_welcome(),
+                Some(coordinator_message::Body::Orders(orders)) => {
+                    let orders = Arc::new(orders);
+                    self.lanes.iter().for_each(|lane| lane.send(Errand::Obey(orders.clone())));
+                }
+                None => {}
             }
         }
         Err(Status::unavailable("the coordinator ended the link"))

@@ -1,6 +1,6 @@
 //! A node: one supervised engine process for each model, the gRPC service in front of them, and the
-//! links to its coordinators. Depends on the engine, the loader and the protocol, never on
-//! `coordinator/`.
+//! links to its coordinators. Depends on the engine, the checks, the loader and the protocol,
+//! never on `coordinator/`.
 //!
 //! ```text
 //! service ─orders─▶ supervisor ─pipe─▶ child (engine)
@@ -8,13 +8,18 @@
 //! ```
 
 mod answer;
+mod care;
 mod child;
 mod convert;
+mod health;
+mod home;
+mod job;
 mod join;
 mod messages;
 mod node;
 mod pipe;
 mod process;
+mod relay;
 mod report;
 mod service;
 mod session;

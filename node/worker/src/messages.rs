@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lazaret_backend::{Device, Limits, LoadError, PlanHash};
+use lazaret_backend::{Device, Flags, Limits, LoadError, PlanHash};
+use lazaret_check::Drill;
 use lazaret_engine::{EngineFault, Event, Load, Refusal, Request, RequestId};
 use lazaret_loader::{DeviceChoice, Options};
 use lazaret_model::Card;
@@ -16,12 +17,23 @@ pub(crate) struct Launch {
     pub options: Options,
     /// By default, what suits the device.
     pub step_timeout: Option<Duration>,
+    pub allow_drills: bool,
+    /// No device but a real GPU will do.
+    pub needs_gpu: bool,
+    /// It serves no client, and gives way to processes that do.
+    pub background: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToEngine {
     Add(RequestId, Request),
+    /// No step runs between one and the next.
+    AddAll(Vec<(RequestId, Request)>),
     Cancel(RequestId),
+    /// Answered by `Bound`.
+    Bind(Flags),
+    /// All the drills in force.
+    Drill(Vec<Drill>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,8 +41,10 @@ pub(crate) enum FromEngine {
     /// Sent while the device is still loading, so that coordinators can build the tokenizer.
     Read(Box<Contents>),
     Ready(Box<Ready>),
-    /// One for each step, even with no events: it is also the sign of life.
-    Progress(Vec<(RequestId, Event)>, Load),
+    /// One for each step, even with no events: it is also the sign of life. With it comes the
+    /// time that the step took, if there was one to run.
+    Progress(Vec<(RequestId, Event)>, Load, Option<Duration>),
+    Bound(PlanHash),
     Refused(RequestId, Refusal),
     /// Its last message, as is `Failed`.
     CannotLoad(LoadFailure),
@@ -49,6 +63,10 @@ pub(crate) struct Ready {
     pub plan_hash: PlanHash,
     pub device: Device,
     pub choice: DeviceChoice,
+    /// A real GPU.
+    pub hardware: bool,
+    /// Why `--device auto` came to the CPU, if it did.
+    pub cpu_fallback: Option<String>,
     pub limits: Limits,
     pub step_timeout: Duration,
 }

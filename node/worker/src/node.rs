@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -18,12 +20,13 @@ use tokio::time::timeout;
 use tonic::transport::Endpoint;
 use tracing::warn;
 
+use crate::home::Home;
 use crate::join::Membership;
 use crate::process::forbid_core_dumps;
 use crate::report::Report;
 use crate::service::{Lane, Service};
 use crate::starter::Starter;
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Inbox, supervise};
 
 /// Where a node listens when a coordinator is on another machine.
 const DEFAULT_PORT: u16 = 8081;
@@ -36,7 +39,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// By default the host's name and the node's port.
+    /// By default the host's name, with a number if another node here has that.
     pub name: Option<String>,
     pub models: Vec<ServedModel>,
     /// Coordinators' HTTP addresses.
@@ -48,6 +51,13 @@ pub struct Config {
     pub options: Options,
     /// By default, what suits the device.
     pub step_timeout: Option<Duration>,
+    /// With none, nothing is kept across restarts.
+    pub data_dir: Option<PathBuf>,
+    pub allow_drills: bool,
+    /// The rest between rounds of canaries. By default, what keeps them to 1% of the time.
+    pub canary_interval: Option<Duration>,
+    /// The first probation and the first back-off.
+    pub probation: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +76,8 @@ pub enum NodeError {
     SameName(String),
     #[error("cannot listen on {0}: {1}: choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    #[error("cannot use {0}: {1}: choose another folder with --data-dir")]
+    DataDir(PathBuf, io::Error),
     #[error(transparent)]
     Fetch(#[from] HubError),
     #[error("{0}")]
@@ -92,7 +104,10 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(
     if !address.ip().is_loopback() {
         warn!("anyone who can reach {address} can run this node's models: keep the port private");
     }
-    let hello = hello(&config, listener.local_addr()?)?;
+    let home = Home::open(config.data_dir.as_deref(), config.name.as_deref());
+    let unusable = |error| NodeError::DataDir(config.data_dir.clone().unwrap_or_default(), error);
+    let home = Arc::new(home.map_err(unusable)?);
+    let hello = hello(&config, home.name.clone(), listener.local_addr()?)?;
 
     let status = watch::Sender::new(NodeStatus::default());
     let stopping = watch::Sender::new(false);
@@ -101,18 +116,27 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(
         let (report, contents) = (Report::new(&status, name), watch::Sender::new(None));
         let (sender, orders) = mpsc::unbounded_channel();
         lanes.push(Lane { report: report.clone(), contents: contents.subscribe(), orders: sender });
-        let supervisor = Supervisor { orders, stopping: stopping.subscribe() };
-        supervisors.push(supervisor.run(Starter { model, report, contents }, config.clone()));
+        let inbox = Inbox { orders, stopping: stopping.subscribe() };
+        let starter = Starter::new(&model, &config, report, contents);
+        supervisors.push(supervise(inbox, starter, home.clone(), config.clone()));
     }
     // On the runtime's own threads, which serve the sockets: a hop between threads costs each token.
     let mut supervisors: JoinSet<_> = supervisors.into_iter().collect();
 
     let identity = Identity { name: hello.name.clone(), instance: hello.instance };
-    let service = Service { identity, lanes, stopping: stopping.subscribe(), requests: 0.into() };
+    let lanes: Arc<[Lane]> = lanes.into();
+    let service = Service {
+        identity,
+        lanes: lanes.clone(),
+        stopping: stopping.subscribe(),
+        requests: Arc::default(),
+        allow_drills: config.allow_drills,
+    };
     let (close, closed) = oneshot::channel::<()>();
-    let mut server = pin!(lazaret_proto::serve_node(listener, service, closed.map(drop)));
+    let mut server = pin!(lazaret_proto::serve_node_with_care(listener, service, closed.map(drop)));
 
-    let membership = Membership { hello, status: status.subscribe(), welcomed: false.into() };
+    let membership =
+        Membership { hello, status: status.subscribe(), lanes, welcomed: false.into() };
     let links = try_join_all(coordinators.iter().map(|coordinator| membership.keep(coordinator)));
     tokio::select! {
         Err(error) = links => return Err(error),
@@ -149,7 +173,7 @@ fn host(endpoint: &Endpoint) -> &str {
     endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-fn hello(config: &Config, listening: SocketAddr) -> Result<Hello, NodeError> {
+fn hello(config: &Config, name: String, listening: SocketAddr) -> Result<Hello, NodeError> {
     let advertised = config.advertise.as_deref().map(lazaret_proto::endpoint).transpose()?;
     let port = advertised.as_ref().and_then(|to| to.uri().port_u16()).unwrap_or(listening.port());
     let host = match &advertised {
@@ -157,12 +181,10 @@ fn hello(config: &Config, listening: SocketAddr) -> Result<Hello, NodeError> {
         None if listening.ip().is_unspecified() => String::new(),
         None => listening.ip().to_string(),
     };
-    let default_name =
-        || format!("{}:{port}", rustix::system::uname().nodename().to_string_lossy());
     Ok(Hello {
         protocol: PROTOCOL,
         oldest_protocol: OLDEST_PROTOCOL,
-        name: config.name.clone().unwrap_or_else(default_name),
+        name,
         instance: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
         host,
         port: port.into(),
@@ -191,7 +213,7 @@ mod tests {
             [(None, "", 9), (Some("gpu.example"), "gpu.example", 9), (Some("[::1]:7"), "::1", 7)]
         {
             let config = Config { advertise: advertise.map(Into::into), ..Config::default() };
-            let hello = hello(&config, (Ipv4Addr::UNSPECIFIED, 9).into()).unwrap();
+            let hello = hello(&config, String::new(), (Ipv4Addr::UNSPECIFIED, 9).into()).unwrap();
             assert_eq!((&hello.host[..], hello.port), (host, port));
         }
     }

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use lazaret_loader::Hashes;
 use lazaret_proto::{Fault, FaultKind};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
@@ -50,14 +51,17 @@ impl EngineProcess {
         self.child.id()
     }
 
-    /// What a broken pipe comes to.
-    pub async fn crash(&mut self, error: io::Error) -> Fault {
+    /// What a broken pipe comes to, and whether the engine was ended from outside.
+    pub async fn crash(&mut self, error: io::Error) -> (Fault, bool) {
         let closed = [io::ErrorKind::UnexpectedEof, io::ErrorKind::ConnectionReset];
-        let detail = match self.end().await {
-            Some(status) if closed.contains(&error.kind()) => format!("the engine died ({status})"),
-            _ => format!("the engine's pipe broke: {error}"),
+        let status = self.end().await.filter(|_| closed.contains(&error.kind()));
+        let detail = match status {
+            Some(status) => format!("the engine died ({status})"),
+            None => format!("the engine's pipe broke: {error}"),
         };
-        convert::fault(FaultKind::Crash, detail)
+        let sent = [Signal::KILL, Signal::TERM, Signal::INT, Signal::HUP].map(Signal::as_raw);
+        let signal = status.and_then(|status| status.signal());
+        (convert::fault(FaultKind::Crash, detail), signal.is_some_and(|n| sent.contains(&n)))
     }
 
     /// Kills it and waits until its memory is free. If it had already died, the status says how.

@@ -2,7 +2,6 @@
 
 use lazaret_proto::{Fault, ModelState, ModelStatus, NodeStatus};
 use tokio::sync::watch;
-use tracing::error;
 
 const FAULTS_KEPT: usize = 8;
 
@@ -34,16 +33,13 @@ impl Report {
             *model != before
         });
     }
+}
 
-    pub fn fault(&self, fault: &Fault) {
-        self.update(|status| {
-            error!(model = ?status.name, kind = ?fault.kind(), "{}: restarting", fault.detail);
-            status.set_state(ModelState::Restarting);
-            (status.engine_pid, status.load) = (None, None);
-            if status.faults.len() == FAULTS_KEPT {
-                status.faults.remove(0);
-            }
-            status.faults.push(fault.clone());
-        });
+pub(crate) fn add_fault(status: &mut ModelStatus, fault: &Fault) {
+    status.set_state(ModelState::Restarting);
+    (status.engine_pid, status.load) = (None, None);
+    if status.faults.len() == FAULTS_KEPT {
+        status.faults.remove(0);
     }
+    status.faults.push(fault.clone());
 }

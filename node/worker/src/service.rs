@@ -14,7 +14,9 @@ use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
 use crate::answer::{Answer, Order};
+use crate::care::Errand;
 use crate::convert;
+use crate::job::Purpose;
 use crate::messages::Contents;
 use crate::report::Report;
 
@@ -25,21 +27,38 @@ pub(crate) struct Lane {
     pub orders: UnboundedSender<Order>,
 }
 
+impl Lane {
+    pub fn send(&self, errand: Errand) {
+        // With no supervisor, the node is stopping.
+        let _ = self.orders.send(Order::Care(errand));
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Service {
     pub identity: Identity,
-    pub lanes: Vec<Lane>,
+    pub lanes: Arc<[Lane]>,
     pub stopping: watch::Receiver<bool>,
-    pub requests: AtomicU64,
+    pub requests: Arc<AtomicU64>,
+    pub allow_drills: bool,
 }
 
 impl Service {
+    pub fn lane_with(&self, hash: &str) -> Result<(&Lane, Arc<Contents>), Status> {
+        self.lanes_with(hash).next().ok_or_else(|| Status::not_found("no model here has that hash"))
+    }
+
+    pub fn answer(&self, request: GenerateRequest, purpose: Purpose) -> Response<Answer> {
+        Response::new(self.order(request, purpose).unwrap_or_else(Answer::ended))
+    }
+
     fn lanes_with(&self, hash: &str) -> impl Iterator<Item = (&Lane, Arc<Contents>)> {
         let read =
             self.lanes.iter().filter_map(|lane| Some((lane, lane.contents.borrow().clone()?)));
         read.filter(move |(_, contents)| contents.hash == hash)
     }
 
-    fn answer(&self, request: GenerateRequest) -> Result<Answer, End> {
+    fn order(&self, request: GenerateRequest, purpose: Purpose) -> Result<Answer, End> {
         if *self.stopping.borrow() {
             return Err(convert::not_ready("the node is stopping"));
         }
@@ -49,11 +68,12 @@ impl Service {
         });
         let (lane, contents, context) =
             ready.ok_or_else(|| convert::not_ready("no engine here is running that model"))?;
+        let ticket = (request.request_id.clone(), purpose);
         let request = convert::request(request, &contents.card.end_tokens)
             .and_then(|request| request.checked(context, contents.vocab))
             .map_err(|refusal| convert::refusal(&refusal))?;
         let id = RequestId(self.requests.fetch_add(1, Ordering::Relaxed));
-        Ok(Answer::order(id, request, &lane.orders))
+        Ok(Answer::order(id, ticket, request, &lane.orders))
     }
 }
 
@@ -69,9 +89,7 @@ impl Node for Service {
         &self,
         request: Request<ModelCardRequest>,
     ) -> Result<Response<ModelCard>, Status> {
-        let found = self.lanes_with(&request.get_ref().content_hash).next();
-        let (_, contents) =
-            found.ok_or_else(|| Status::not_found("no model here has that hash"))?;
+        let (_, contents) = self.lane_with(&request.get_ref().content_hash)?;
         Ok(Response::new(convert::card(&contents)))
     }
 
@@ -79,6 +97,6 @@ impl Node for Service {
         &self,
         request: Request<GenerateRequest>,
     ) -> Result<Response<Answer>, Status> {
-        Ok(Response::new(self.answer(request.into_inner()).unwrap_or_else(Answer::ended)))
+        Ok(self.answer(request.into_inner(), Purpose::Serve))
     }
 }

@@ -1,17 +1,17 @@
 //! The requests on one running engine, and the watch that is kept on it.
 
-use std::collections::HashMap;
-use std::io;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use lazaret_backend::Fault;
-use lazaret_engine::{Event, Load, Refusal, RequestId, Settings};
+use lazaret_backend::{Fault, Flags, PlanHash};
+use lazaret_check::canary::Answers;
+use lazaret_engine::{Event, Load, Request, RequestId};
 use lazaret_proto::generate_reply::End;
 
-use crate::answer::{Order, Update, Updates};
+use crate::answer::Update;
 use crate::convert;
+use crate::job::{Job, Purpose};
 use crate::messages::{Ready, ToEngine};
-use crate::pipe::Pipe;
 
 /// How often a busy engine's load is reported, and its silence counted.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -19,71 +19,191 @@ pub(crate) const TICK: Duration = Duration::from_millis(250);
 /// An engine that is waiting for its device reports a hang itself, and is given time to.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// A new plan may have weights to repack.
+const BINDING_GRACE: Duration = Duration::from_secs(600);
+
+const STEPS_TIMED: usize = 128;
+const LEAST_STEPS_TIMED: usize = 8;
+
+/// More than any device runs at once. The rest of a queue had no part in a fault.
+const LARGEST_BATCH: usize = 256;
+
+/// A request of the node's own: a canary, or part of an experiment.
+struct Probe {
+    index: usize,
+    request: Request,
+}
+
 pub(crate) struct Session {
-    ready: Ready,
-    answers: HashMap<RequestId, Updates>,
+    pub ready: Ready,
+    /// Those that the engine was last given.
+    pub flags: Flags,
+    /// How many plans it has been told to bind, and how many it has bound.
+    pub bindings: u64,
+    bound: u64,
+    pub steps: u64,
+    /// The engine's ids are never used twice, so what it says of a request that has left is dropped.
+    next_id: u64,
+    jobs: BTreeMap<RequestId, Job>,
+    probes: BTreeMap<RequestId, Probe>,
+    pub probe_answers: Answers,
+    /// The tokens and the time of the latest steps that drew any.
+    timed: VecDeque<(usize, Duration)>,
     load: Load,
     reported: Load,
     /// Counted in ticks and not by the clock, so that a pause of the node itself is no hang.
     silence: Duration,
-    finished_any: bool,
+    pub finished_any: bool,
 }
 
 impl Session {
-    pub fn new(ready: Ready) -> Self {
+    pub fn new(ready: Ready, flags: Flags) -> Self {
         let load = Load { available_pages: ready.limits.capacity.pages, ..Load::default() };
-        let (answers, silence) = (HashMap::new(), Duration::ZERO);
-        Self { ready, answers, load, reported: load, silence, finished_any: false }
-    }
-
-    pub fn take_order(&mut self, order: Order, pipe: &mut Pipe) -> io::Result<()> {
-        match order {
-            // Refusing here, and not in the engine, spares the coordinator the wait for a step.
-            Order::Generate(_, _, updates) if self.answers.len() >= Settings::default().queue => {
-                updates
-                    .send(Update::End(convert::refusal(&Refusal::QueueFull(self.answers.len()))));
-                Ok(())
-            }
-            Order::Generate(id, request, updates) => {
-                updates.send(Update::Queued { plan_hash: self.ready.plan_hash.to_string() });
-                self.answers.insert(id, updates);
-                pipe.send(&ToEngine::Add(id, *request))
-            }
-            Order::Cancel(id) => match self.answers.remove(&id) {
-                Some(_) => pipe.send(&ToEngine::Cancel(id)),
-                None => Ok(()),
-            },
+        Self {
+            ready,
+            flags,
+            bindings: 0,
+            bound: 0,
+            steps: 0,
+            next_id: 0,
+            jobs: BTreeMap::new(),
+            probes: BTreeMap::new(),
+            probe_answers: Vec::new(),
+            timed: VecDeque::new(),
+            load,
+            reported: load,
+            silence: Duration::ZERO,
+            finished_any: false,
         }
     }
 
-    pub fn take_progress(&mut self, events: Vec<(RequestId, Event)>, load: Load) {
+    fn new_id(&mut self) -> RequestId {
+        self.next_id += 1;
+        RequestId(self.next_id)
+    }
+
+    pub fn start(&mut self, job: Job) -> ToEngine {
+        let (id, request) = (self.new_id(), job.request.clone());
+        job.updates.send(Update::Queued { plan_hash: self.ready.plan_hash.to_string() });
+        self.jobs.insert(id, job);
+        ToEngine::Add(id, request)
+    }
+
+    pub fn cancel(&mut self, job: RequestId) -> Option<ToEngine> {
+        let (&id, _) = self.jobs.iter().find(|(_, running)| running.id == job)?;
+        self.jobs.remove(&id);
+        Some(ToEngine::Cancel(id))
+    }
+
+    /// Takes out the jobs that can go on later from where they are.
+    pub fn suspend(&mut self) -> Vec<(Job, ToEngine)> {
+        let ready = self.jobs.extract_if(.., |_, job| job.can_be_suspended());
+        ready.map(|(id, job)| (job.suspended(), ToEngine::Cancel(id))).collect()
+    }
+
+    /// They start in one step, as far as they fit.
+    pub fn start_probes(&mut self, requests: Vec<Request>) -> ToEngine {
+        self.probe_answers = vec![Vec::new(); requests.len()];
+        self.timed.clear();
+        let start = |(index, request): (usize, Request)| {
+            let id = self.new_id();
+            self.probes.insert(id, Probe { index, request: request.clone() });
+            (id, request)
+        };
+        ToEngine::AddAll(requests.into_iter().enumerate().map(start).collect())
+    }
+
+    pub fn drop_probes(&mut self) -> Vec<ToEngine> {
+        std::mem::take(&mut self.probes).into_keys().map(ToEngine::Cancel).collect()
+    }
+
+    pub fn bind(&mut self, flags: Flags) -> ToEngine {
+        (self.flags, self.bindings) = (flags.clone(), self.bindings + 1);
+        ToEngine::Bind(flags)
+    }
+
+    pub fn take_plan(&mut self, plan_hash: PlanHash) {
+        (self.ready.plan_hash, self.bound, self.silence) =
+            (plan_hash, self.bound + 1, Duration::ZERO);
+        self.timed.clear();
+        for job in self.jobs.values() {
+            job.updates.send(Update::Queued { plan_hash: plan_hash.to_string() });
+        }
+    }
+
+    pub fn take_progress(
+        &mut self,
+        events: Vec<(RequestId, Event)>,
+        load: Load,
+        step: Option<Duration>,
+    ) {
         (self.load, self.silence) = (load, Duration::ZERO);
-        for (id, event) in events {
-            self.finished_any |= matches!(event, Event::Finished(_));
-            match (convert::update(event), self.answers.get(&id)) {
-                (Update::End(end), _) => self.end(id, end),
-                (update, Some(updates)) => updates.send(update),
-                (_, None) => {}
+        self.steps += u64::from(step.is_some());
+        let tokens = events.iter().filter(|(_, event)| matches!(event, Event::Token(_))).count();
+        if let Some(took) = step.filter(|_| tokens > 0) {
+            if self.timed.len() == STEPS_TIMED {
+                self.timed.pop_front();
             }
+            self.timed.push_back((tokens, took));
         }
+        events.into_iter().for_each(|(id, event)| self.take_event(id, event));
     }
 
-    pub fn end(&mut self, id: RequestId, end: End) {
-        if let Some(updates) = self.answers.remove(&id) {
-            updates.send(Update::End(end));
+    pub fn take_event(&mut self, id: RequestId, event: Event) {
+        let is_last = matches!(event, Event::Finished(_) | Event::Refused(_));
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.pass_on(event);
+            if is_last {
+                self.finished_any = true;
+                self.jobs.remove(&id);
+            }
+        } else if is_last {
+            self.probes.remove(&id);
+        } else if let (Some(probe), Event::Token(sampled)) = (self.probes.get_mut(&id), event) {
+            probe.request.generated.push(sampled.token);
+            self.probe_answers[probe.index].push(sampled);
         }
     }
 
     pub fn end_all(&mut self, end: &End) {
-        self.answers.drain().for_each(|(_, updates)| updates.send(Update::End(end.clone())));
+        let jobs = std::mem::take(&mut self.jobs).into_values();
+        jobs.for_each(|job| job.updates.send(Update::End(end.clone())));
     }
 
-    pub fn has_answers(&self) -> bool {
-        !self.answers.is_empty()
+    pub fn clients(&self) -> usize {
+        self.jobs.len()
     }
 
-    pub fn finished_any(&self) -> bool {
-        self.finished_any
+    pub fn has_clients(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
+    pub fn has_one_alone(&self) -> bool {
+        self.jobs.values().next().is_some_and(|job| job.purpose == Purpose::Alone)
+    }
+
+    pub fn has_probes(&self) -> bool {
+        !self.probes.is_empty()
+    }
+
+    pub fn runs(&self, flags: &Flags) -> bool {
+        self.bound == self.bindings && self.flags == *flags
+    }
+
+    /// The ids of clients' requests, and every request as far as it has come, clients' first.
+    pub fn batch(&self) -> (Vec<String>, Vec<Request>) {
+        let jobs = || self.jobs.values().take(LARGEST_BATCH);
+        let probes = self.probes.values().map(|probe| &probe.request);
+        let requests = jobs().map(|job| &job.request).chain(probes).cloned().collect();
+        (jobs().map(|job| job.request_id.clone()).collect(), requests)
+    }
+
+    /// The lower quartile of the latest steps of so few streams, which a busy host hardly moves.
+    pub fn step_time(&self, most_streams: usize) -> Option<Duration> {
+        let small = self.timed.iter().filter(|&&(tokens, _)| tokens <= most_streams);
+        let mut times: Vec<_> = small.map(|&(_, took)| took).collect();
+        times.sort();
+        (times.len() >= LEAST_STEPS_TIMED).then(|| times[times.len() / 4])
     }
 
     /// An idle node sets no timer.
@@ -95,7 +215,8 @@ impl Session {
     /// call that has no time limit.
     pub fn tick(&mut self) -> Result<(), Fault> {
         self.silence = if self.is_busy() { self.silence + TICK } else { Duration::ZERO };
-        match self.silence > self.ready.step_timeout.saturating_add(GRACE) {
+        let grace = if self.bound == self.bindings { GRACE } else { BINDING_GRACE };
+        match self.silence > self.ready.step_timeout.saturating_add(grace) {
             true => Err(Fault::Hang(self.ready.step_timeout)),
             false => Ok(()),
         }
@@ -108,6 +229,7 @@ impl Session {
 
     /// A request that was cancelled still counts until the engine has said that it is gone.
     fn is_busy(&self) -> bool {
-        self.has_answers() || self.load.running + self.load.waiting > 0
+        let is_loaded = self.load.running + self.load.waiting > 0;
+        self.has_clients() || self.has_probes() || self.bound != self.bindings || is_loaded
     }
 }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lazaret_proto::{Fault, FaultKind, ModelState};
+use lazaret_backend::Flags;
+use lazaret_loader::DeviceChoice;
+use lazaret_proto::{Fault, FaultKind};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
-use tracing::info;
+use tracing::warn;
 
-use crate::messages::{Contents, FromEngine, Launch, Ready};
+use crate::home::Home;
+use crate::messages::{Contents, FromEngine, Launch};
 use crate::process::EngineProcess;
 use crate::report::Report;
 use crate::session::Session;
@@ -24,11 +27,13 @@ const LEAST_RESTART_TIMEOUT: Duration = Duration::from_secs(600);
 /// and a model that several nodes serve is downloaded once.
 static FIRST_LOAD: Mutex<()> = Mutex::const_new(());
 
+#[derive(Clone)]
 pub(crate) struct Starter {
-    /// As the command line gave it.
-    pub model: String,
     pub report: Report,
-    pub contents: watch::Sender<Option<Arc<Contents>>>,
+    contents: watch::Sender<Option<Arc<Contents>>>,
+    pub launch: Launch,
+    timeout: Duration,
+    pub back_off: Duration,
 }
 
 /// An engine that has loaded its model.
@@ -37,49 +42,80 @@ pub(crate) struct Started {
     pub session: Session,
 }
 
-/// What one start leaves for the next.
-pub(crate) struct Restarts {
-    launch: Launch,
-    timeout: Duration,
-    pub back_off: Duration,
-}
-
 impl Starter {
-    pub async fn first_start(&self, config: &Config) -> Result<(Restarts, Started), NodeError> {
+    pub fn new(
+        model: &str,
+        config: &Config,
+        report: Report,
+        contents: watch::Sender<Option<Arc<Contents>>>,
+    ) -> Self {
+        let launch = Launch {
+            path: model.into(),
+            options: config.options.clone(),
+            step_timeout: config.step_timeout,
+            allow_drills: config.allow_drills,
+            needs_gpu: false,
+            background: false,
+        };
+        Self { report, contents, launch, timeout: LEAST_RESTART_TIMEOUT, back_off: Duration::ZERO }
+    }
+
+    pub fn vocab(&self) -> usize {
+        self.contents.borrow().as_ref().map_or(1, |contents| contents.vocab)
+    }
+
+    /// Fetches the model and loads it. It waits only for a GPU that the node has had before.
+    pub async fn first_start(&mut self, flags: Flags, home: &Home) -> Result<Started, NodeError> {
         let _turn = FIRST_LOAD.lock().await;
-        let model = self.model.clone();
+        let model = self.launch.path.to_string_lossy().into_owned();
         let fetch = tokio::task::spawn_blocking(move || lazaret_loader::fetch(&model));
-        let path = fetch.await.map_err(|error| NodeError::Load(error.to_string()))??;
-        let (options, step_timeout) = (config.options.clone(), config.step_timeout);
-        let (mut launch, since) = (Launch { path, options, step_timeout }, Instant::now());
-        let started =
-            self.start(&mut launch).await.map_err(|fault| NodeError::Load(fault.detail))?;
-        let timeout = LEAST_RESTART_TIMEOUT.max(3 * since.elapsed());
-        Ok((Restarts { launch, timeout, back_off: Duration::ZERO }, started))
-    }
-
-    /// Tries for ever, waiting twice as long each time.
-    pub async fn restart(&self, restarts: &mut Restarts) -> Started {
-        loop {
-            sleep(restarts.back_off).await;
-            restarts.back_off = (restarts.back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
-            let fault = match timeout(restarts.timeout, self.start(&mut restarts.launch)).await {
-                Ok(Ok(started)) => return started,
-                Ok(Err(fault)) => fault,
-                Err(_) => {
-                    let detail = format!("the model did not load in {:.0?}", restarts.timeout);
-                    convert::fault(FaultKind::Hang, detail)
+        self.launch.path = fetch.await.map_err(|error| NodeError::Load(error.to_string()))??;
+        let gpu = home.last_gpu().filter(|_| self.launch.options.device != DeviceChoice::Cpu);
+        self.launch.needs_gpu = gpu.is_some();
+        let (since, started) = loop {
+            sleep(self.next_back_off()).await;
+            let since = Instant::now();
+            match (self.load(flags.clone()).await, &gpu) {
+                (Ok(started), _) => break (since, started),
+                (Err(fault), Some(gpu)) if fault.kind() == FaultKind::DeviceLost => {
+                    let why = format!(
+                        "waiting for its GPU, {gpu} ({}): to go on without it, give --device cpu",
+                        fault.detail
+                    );
+                    warn!("{why}");
+                    self.report.update(|status| status.health.get_or_insert_default().reason = why);
                 }
-            };
-            self.report.fault(&fault);
-        }
+                (Err(fault), _) => return Err(NodeError::Load(fault.detail)),
+            }
+        };
+        let ready = &started.session.ready;
+        home.remember_gpu(ready.hardware.then_some(&ready.device.name));
+        // A GPU that has fallen off the bus must not become the CPU, or a software device.
+        (self.launch.options.device, self.launch.needs_gpu) = (ready.choice, ready.hardware);
+        (self.timeout, self.back_off) = (self.timeout.max(3 * since.elapsed()), Duration::ZERO);
+        Ok(started)
     }
 
-    async fn start(&self, launch: &mut Launch) -> Result<Started, Fault> {
+    /// Twice as long each time.
+    pub fn next_back_off(&mut self) -> Duration {
+        let next = (self.back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        std::mem::replace(&mut self.back_off, next)
+    }
+
+    pub async fn start_again(&self, flags: Flags) -> Result<Started, Fault> {
+        timeout(self.timeout, self.load(flags)).await.unwrap_or_else(|_| {
+            let detail = format!("the model did not load in {:.0?}", self.timeout);
+            Err(convert::fault(FaultKind::Hang, detail))
+        })
+    }
+
+    async fn load(&self, flags: Flags) -> Result<Started, Fault> {
         let failed =
             |error| convert::fault(FaultKind::Crash, format!("cannot start an engine: {error}"));
+        let mut launch = self.launch.clone();
+        launch.options.flags = flags;
         let mut process = EngineProcess::spawn().map_err(failed)?;
-        process.pipe.send(launch).map_err(failed)?;
+        process.pipe.send(&launch).map_err(failed)?;
         self.report.update(|status| status.engine_pid = process.pid());
         loop {
             match process.pipe.receive().await {
@@ -89,28 +125,13 @@ impl Starter {
                     self.report.update(|status| status.content_hash = hash);
                 }
                 Ok(FromEngine::Ready(ready)) => {
-                    // Under `auto`, a GPU that has fallen off the bus must not become the CPU.
-                    launch.options.device = ready.choice;
-                    return Ok(Started { process, session: self.announce(*ready, launch) });
+                    let session = Session::new(*ready, launch.options.flags);
+                    return Ok(Started { process, session });
                 }
                 Ok(FromEngine::CannotLoad(failure)) => return Err(convert::load_failure(&failure)),
                 Ok(_) => {}
-                Err(error) => return Err(process.crash(error).await),
+                Err(error) => return Err(process.crash(error).await.0),
             }
         }
-    }
-
-    fn announce(&self, ready: Ready, launch: &Launch) -> Session {
-        let mut session = Session::new(ready.clone());
-        self.report.update(|status| {
-            status.set_state(ModelState::Ready);
-            status.plan_hash = ready.plan_hash.to_string();
-            status.context = u32::try_from(ready.limits.capacity.context).unwrap_or(u32::MAX);
-            status.device = Some(convert::device(&ready.device));
-            status.kernels = convert::kernels(&ready.device, &launch.options.flags);
-            status.load = Some(session.report_load());
-            info!(model = ?status.name, context = status.context, plan = %status.plan_hash, "loaded");
-        });
-        session
     }
 }

@@ -1,95 +1,307 @@
-//! Keeps one model's engine at work: relays its requests, and replaces it when it fails.
+//! Keeps one model's engine at work, and replaces it when it fails.
+//!
+//! What the node does of its own accord is written as plain sequences, in `health`. Whenever one
+//! of them waits, it waits in `relay`, which serves clients meanwhile.
 
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use lazaret_proto::Fault;
+use lazaret_backend::Flags;
+use lazaret_check::canary::Canaries;
 use lazaret_proto::generate_reply::End;
+use lazaret_proto::{Fault, ModelState, ModelStatus};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep};
+use tracing::{error, info};
 
 use crate::answer::{Order, Update};
-use crate::messages::FromEngine;
-use crate::report::Report;
+use crate::health::{Charge, Chart, Conclusion, Inquiry, Lookout, Referee, Stage};
+use crate::home::Home;
+use crate::job::Job;
+use crate::messages::ToEngine;
 use crate::session::TICK;
 use crate::starter::{LONGEST_BACK_OFF, Started, Starter};
 use crate::{Config, NodeError, convert};
 
-pub(crate) struct Supervisor {
+/// So many failures in a row, to start or to stay alive, are no accident.
+const TOO_OFTEN: u32 = 3;
+
+const REBOOT: &str = "reboot the machine";
+
+/// Why whatever the supervisor was doing ends early.
+pub(crate) enum Halt {
+    Fault(Box<Finding>),
+    /// An order has moved the model to another stage.
+    Changed,
+    /// The node is stopping, and no answer is left.
+    Stop,
+}
+
+pub(crate) struct Finding {
+    pub fault: Fault,
+    pub charge: Option<Charge>,
+    /// The engine was ended by a signal that no kernel raises.
+    pub from_outside: bool,
+}
+
+impl Halt {
+    pub fn fault(fault: Fault) -> Self {
+        Self::Fault(Box::new(Finding { fault, charge: None, from_outside: false }))
+    }
+}
+
+/// Whose the engine is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Turn {
+    Clients,
+    /// Requests are taken, and wait.
+    Own,
+}
+
+pub(crate) struct Inbox {
     pub orders: UnboundedReceiver<Order>,
     pub stopping: watch::Receiver<bool>,
 }
 
-impl Supervisor {
-    /// Ends when the first load fails, or when the node is stopping and no answer is left.
-    pub async fn run(mut self, starter: Starter, config: Config) -> Result<(), NodeError> {
-        let Some(first) = self.while_not_ready(starter.first_start(&config)).await else {
-            return Ok(());
-        };
-        let (mut restarts, mut engine) = first?;
-        loop {
-            let since = Instant::now();
-            let Err(fault) = self.relay(&mut engine, &starter.report).await else {
-                engine.process.end().await;
-                return Ok(());
-            };
-            // The status goes first, so that a coordinator does not send the answers back here.
-            starter.report.fault(&fault);
-            engine.session.end_all(&End::Fault(fault));
-            if engine.session.finished_any() || since.elapsed() > LONGEST_BACK_OFF {
-                restarts.back_off = Duration::ZERO;
-            }
-            let restart = async {
-                engine.process.end().await;
-                starter.restart(&mut restarts).await
-            };
-            match self.while_not_ready(restart).await {
-                Some(restarted) => engine = restarted,
-                None => return Ok(()),
-            }
-        }
-    }
+pub(crate) struct Supervisor {
+    pub config: Config,
+    pub inbox: Inbox,
+    pub starter: Starter,
+    pub engine: Started,
+    pub ticks: Interval,
+    pub chart: Chart,
+    pub lookout: Lookout,
+    pub inquiry: Option<Inquiry>,
+    pub turn: Turn,
+    /// Requests that the engine does not have yet.
+    pub waiting: VecDeque<Job>,
+    /// The flags for clients' requests, and those of a trial that has the engine instead.
+    pub serving: Flags,
+    pub trial_flags: Option<Flags>,
+    /// Why requests are refused, if they are.
+    pub out: Option<String>,
+    /// The operator has cut the back-off short.
+    pub retry: bool,
+    pub salts: u64,
+    restarting: bool,
+    started: Instant,
+    kills: u32,
+    cpu_fallback: Option<String>,
+}
 
-    /// Refuses requests until `work` is done. None if the node stops first.
-    async fn while_not_ready<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::pin!(work);
+/// Ends when the first load fails, or when the node is stopping and no answer is left.
+pub(crate) async fn supervise(
+    mut inbox: Inbox,
+    mut starter: Starter,
+    home: Arc<Home>,
+    config: Config,
+) -> Result<(), NodeError> {
+    let name = starter.report.read(|status| status.name.clone());
+    let journal = home.journal(&name);
+    let mut chart = Chart::open(name, config.options.flags.clone(), journal);
+    chart.checks.insert("canaries".into(), "not run yet".into());
+    starter.report.update(|status| status.health = Some(chart.health(chart.journal.out.clone())));
+
+    let mut early_orders = Vec::new();
+    let engine = {
+        let mut first = pin!(starter.first_start(chart.rules().flags(), &home));
         loop {
             tokio::select! {
-                done = &mut work => return Some(done),
-                _ = self.stopping.wait_for(|&stopping| stopping) => return None,
-                Some(order) = self.orders.recv() => if let Order::Generate(_, _, updates) = order {
-                    updates.send(Update::End(convert::not_ready("its engine is not running")));
-                },
+                started = &mut first => break started?,
+                _ = inbox.stopping.wait_for(|&stopping| stopping) => return Ok(()),
+                Some(order) = inbox.orders.recv() => early_orders.push(order),
+            }
+        }
+    };
+    let ready = &engine.session.ready;
+    let lookout = Lookout::new(Referee {
+        launch: starter.launch.clone(),
+        content_hash: starter.report.read(|status| status.content_hash.clone()),
+        canaries: Canaries::new(starter.vocab(), ready.limits.capacity.context, ready.hardware),
+        folder: home.references.clone(),
+    });
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut supervisor = Supervisor {
+        cpu_fallback: ready.cpu_fallback.clone(),
+        serving: chart.rules().flags(),
+        config,
+        inbox,
+        starter,
+        engine,
+        ticks,
+        chart,
+        lookout,
+        inquiry: None,
+        turn: Turn::Clients,
+        waiting: VecDeque::new(),
+        trial_flags: None,
+        out: None,
+        retry: false,
+        salts: 0,
+        restarting: true,
+        started: Instant::now(),
+        kills: 0,
+    };
+    early_orders.into_iter().for_each(|order| drop(supervisor.take_order(order)));
+    supervisor.announce();
+    supervisor.run().await;
+    supervisor.engine.process.end().await;
+    Ok(())
+}
+
+impl Supervisor {
+    async fn run(&mut self) {
+        loop {
+            self.engine.session.drop_probes().iter().for_each(|cancel| self.send(cancel));
+            if self.chart.stage != Stage::Suspect {
+                (self.inquiry, self.trial_flags, self.turn) = (None, None, Turn::Clients);
+                self.publish();
+            }
+            let done = match self.chart.stage {
+                Stage::Suspect => self.investigate().await,
+                Stage::Out => self.sit_out().await,
+                _ if self.out.is_some() => self.serve_until(|s| s.out.is_none()).await,
+                Stage::Proving | Stage::Probation => self.prove().await,
+                Stage::Healthy => self.watch().await,
+            };
+            let done = match done {
+                Err(Halt::Fault(finding)) => self.recover(*finding).await,
+                // The trial that was cut short may be about to fail.
+                Err(Halt::Changed) if self.turn == Turn::Own => self.restart().await,
+                done => done,
+            };
+            if let Err(Halt::Stop) = done {
+                return;
             }
         }
     }
 
-    async fn relay(&mut self, engine: &mut Started, report: &Report) -> Result<(), Fault> {
-        let Started { process, session } = engine;
-        let mut ticks = interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            let event = tokio::select! {
-                message = process.pipe.receive() => message.map(Some),
-                Some(order) = self.orders.recv() => {
-                    session.take_order(order, &mut process.pipe).map(|()| None)
-                }
-                _ = ticks.tick(), if session.needs_ticks() => {
-                    session.tick().map_err(|hang| convert::engine_fault(&hang.into()))?;
-                    report.update(|status| status.load = Some(session.report_load()));
-                    Ok(None)
-                }
-                _ = self.stopping.wait_for(|&stopping| stopping), if !session.has_answers() => {
-                    return Ok(());
-                }
+    async fn recover(&mut self, finding: Finding) -> Result<(), Halt> {
+        let Finding { fault, charge, from_outside } = finding;
+        if self.engine.session.finished_any || self.started.elapsed() > LONGEST_BACK_OFF {
+            (self.starter.back_off, self.kills) = (Duration::ZERO, 0);
+        }
+        self.kills += u32::from(from_outside);
+        if !from_outside || self.kills >= TOO_OFTEN {
+            self.admit(&fault, charge);
+        }
+        // The status goes first, so that a coordinator does not send the answers back here.
+        self.report_fault(&fault);
+        self.engine.session.end_all(&End::Fault(fault));
+        self.turn = Turn::Clients;
+        self.chart.save();
+        self.restart().await
+    }
+
+    fn report_fault(&mut self, fault: &Fault) {
+        error!(model = ?self.chart.model, kind = ?fault.kind(), "{}: restarting", fault.detail);
+        self.restarting = true;
+        self.publish_with(|status| crate::report::add_fault(status, fault));
+    }
+
+    /// Tries for ever. Requests wait for an engine that a trial ended, and are refused otherwise.
+    pub(crate) async fn restart(&mut self) -> Result<(), Halt> {
+        self.trial_flags = None;
+        if self.engine.process.end().await.is_none() {
+            self.chart.conclude(Conclusion::Node {
+                why: "its engine will not die".into(),
+                action: REBOOT,
+            });
+        }
+        for failures in 1.. {
+            let (pause, starter) = (self.starter.next_back_off(), self.starter.clone());
+            let flags = self.chart.rules().flags();
+            let mut start = pin!(async move {
+                sleep(pause).await;
+                starter.start_again(flags).await
+            });
+            let started = loop {
+                self.refuse_if_shut();
+                let Inbox { orders, stopping } = &mut self.inbox;
+                let order = tokio::select! {
+                    started = &mut start => break started,
+                    _ = stopping.wait_for(|&stopping| stopping) => return Err(Halt::Stop),
+                    Some(order) = orders.recv() => order,
+                };
+                drop(self.take_order(order));
             };
-            match event {
-                Ok(Some(FromEngine::Progress(events, load))) => session.take_progress(events, load),
-                Ok(Some(FromEngine::Refused(id, why))) => session.end(id, convert::refusal(&why)),
-                Ok(Some(FromEngine::Failed(fault))) => return Err(convert::engine_fault(&fault)),
-                Ok(_) => {}
-                Err(error) => return Err(process.crash(error).await),
+            match started {
+                Ok(engine) => {
+                    self.engine = engine;
+                    break;
+                }
+                Err(fault) if failures < TOO_OFTEN => {
+                    // A kernel may fail as it is built.
+                    self.chart.note(format!("the engine did not start: {}", fault.detail));
+                    self.retreat();
+                    self.report_fault(&fault);
+                }
+                Err(fault) => {
+                    let why = format!("its engine does not start ({})", fault.detail);
+                    self.chart.conclude(Conclusion::Node { why, action: REBOOT });
+                    self.report_fault(&fault);
+                }
             }
         }
+        self.announce();
+        Ok(())
+    }
+
+    fn announce(&mut self) {
+        if self.config.allow_drills {
+            self.send(&ToEngine::Drill(self.chart.drills.clone()));
+        }
+        let was_away = std::mem::take(&mut self.restarting);
+        self.started = Instant::now();
+        let (load, ready) = (self.engine.session.report_load(), self.engine.session.ready.clone());
+        let context = u32::try_from(ready.limits.capacity.context).unwrap_or(u32::MAX);
+        self.publish_with(|status| {
+            status.set_state(ModelState::Ready);
+            (status.context, status.load) = (context, Some(load));
+            status.device = Some(convert::device(&ready.device));
+        });
+        if was_away {
+            info!(model = ?self.chart.model, context, plan = %ready.plan_hash, "loaded");
+        }
+    }
+
+    pub(crate) fn refuse_if_shut(&mut self) {
+        let Some(why) =
+            self.out.as_deref().or(self.restarting.then_some("its engine is not running"))
+        else {
+            return;
+        };
+        self.waiting
+            .drain(..)
+            .for_each(|job| job.updates.send(Update::End(convert::not_ready(why))));
+    }
+
+    /// Works out again what follows from the chart, and tells coordinators.
+    pub(crate) fn publish(&mut self) {
+        self.publish_with(|_| ());
+    }
+
+    fn publish_with(&mut self, also: impl FnOnce(&mut ModelStatus)) {
+        let (session, rules) = (&self.engine.session, self.chart.rules());
+        (self.serving, self.out) = (rules.flags(), self.chart.why_out(&session.ready.device));
+        let mut health = self.chart.health(self.out.clone());
+        health.cpu_fallback = self.cpu_fallback.clone();
+        let in_force = session.runs(&self.serving);
+        self.starter.report.update(|status| {
+            health.generation = status.health.as_ref().map_or(0, |before| before.generation);
+            if in_force || status.plan_hash.is_empty() {
+                status.plan_hash = session.ready.plan_hash.to_string();
+                status.kernels = rules.kernels(&session.ready.device);
+            }
+            if in_force {
+                health.generation = self.chart.journal.generation;
+            }
+            status.health = Some(health);
+            also(status);
+        });
     }
 }

@@ -1,0 +1,19 @@
+//! How a model's engine is watched, and what is done when it fails.
+//!
+//! ```text
+//! healthy ─fault─▶ suspect ─verdict─▶ proving ─canaries─▶ probation ─time─▶ healthy
+//!                     └─verdict node─▶ out ─back-off, canaries─▶ proving
+//! ```
+
+mod chart;
+mod experiment;
+mod inquiry;
+mod journal;
+mod reference;
+mod rules;
+mod watch;
+
+pub(crate) use chart::{Chart, Conclusion, Stage};
+pub(crate) use inquiry::{Charge, Inquiry};
+pub(crate) use reference::Referee;
+pub(crate) use watch::Lookout;

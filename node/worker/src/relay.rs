@@ -1,0 +1,225 @@
+//! A supervisor's waiting, in which it passes requests to the engine and tokens back.
+
+use std::time::Duration;
+
+use lazaret_backend::Flags;
+use lazaret_check::canary::Answers;
+use lazaret_engine::{Event, Refusal, Request, Settings};
+use lazaret_proto::FaultKind;
+use tokio::time::{Instant, timeout};
+use tracing::{error, warn};
+
+use crate::answer::{Order, Update};
+use crate::care::Errand;
+use crate::convert;
+use crate::health::{Charge, Stage};
+use crate::job::Purpose;
+use crate::messages::{FromEngine, ToEngine};
+use crate::supervisor::{Finding, Halt, Inbox, Supervisor, Turn};
+
+impl Supervisor {
+    /// Dropping this future loses nothing.
+    pub(crate) async fn serve_until(&mut self, done: impl Fn(&Self) -> bool) -> Result<(), Halt> {
+        loop {
+            self.settle();
+            if done(self) {
+                return Ok(());
+            }
+            self.take_next().await?;
+        }
+    }
+
+    /// False if the time ran out first.
+    pub(crate) async fn serve_at_most(
+        &mut self,
+        limit: Duration,
+        done: impl Fn(&Self) -> bool,
+    ) -> Result<bool, Halt> {
+        Ok(timeout(limit, self.serve_until(done)).await.ok().transpose()?.is_some())
+    }
+
+    pub(crate) async fn serve_during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Halt> {
+        tokio::select! {
+            done = work => Ok(done),
+            Err(halt) = self.serve_until(|_| false) => Err(halt),
+        }
+    }
+
+    /// Runs requests of the node's own, which share cached pages only under the same salt.
+    pub(crate) async fn probe(
+        &mut self,
+        mut requests: Vec<Request>,
+        salt: &[u8],
+    ) -> Result<Answers, Halt> {
+        requests.iter_mut().for_each(|request| request.cache_salt = salt.to_vec());
+        let start = self.engine.session.start_probes(requests);
+        self.send(&start);
+        self.serve_until(|s| !s.engine.session.has_probes()).await?;
+        Ok(std::mem::take(&mut self.engine.session.probe_answers))
+    }
+
+    pub(crate) fn fresh_salt(&mut self) -> Vec<u8> {
+        self.salts += 1;
+        format!("\0the node's own, number {}", self.salts).into()
+    }
+
+    /// Puts the engine on a trial's plan, or with none on clients'.
+    pub(crate) async fn bind(&mut self, trial_flags: Option<Flags>) -> Result<(), Halt> {
+        self.trial_flags = trial_flags;
+        self.serve_until(|s| s.engine.session.runs(s.wanted_flags())).await
+    }
+
+    fn wanted_flags(&self) -> &Flags {
+        self.trial_flags.as_ref().unwrap_or(&self.serving)
+    }
+
+    pub(crate) fn has_requests(&self) -> bool {
+        self.engine.session.has_clients() || !self.waiting.is_empty()
+    }
+
+    pub(crate) fn longest_wait(&self) -> Option<Duration> {
+        self.waiting.iter().map(|job| job.waiting_since).min().as_ref().map(Instant::elapsed)
+    }
+
+    pub(crate) fn send(&mut self, message: &ToEngine) {
+        if let Err(error) = self.engine.process.pipe.send(message) {
+            error!("cannot encode a message for the engine: {error}");
+        }
+    }
+
+    /// Brings the engine's plan and its requests to what they should be.
+    fn settle(&mut self) {
+        self.refuse_if_shut();
+        if self.engine.session.flags != *self.wanted_flags() {
+            let bind = self.engine.session.bind(self.wanted_flags().clone());
+            self.send(&bind);
+        }
+        if self.turn == Turn::Own {
+            return self.suspend_jobs(0);
+        }
+        while let Some(next) = self.waiting.front() {
+            if next.purpose == Purpose::Alone {
+                self.suspend_jobs(1);
+                if self.engine.session.has_clients() {
+                    return;
+                }
+            }
+            let session = &mut self.engine.session;
+            if !session.runs(&self.serving) || session.has_one_alone() {
+                return;
+            }
+            let start = self.waiting.pop_front().map(|job| session.start(job));
+            start.iter().for_each(|start| self.send(start));
+        }
+    }
+
+    /// They go back to wait, at this place in the line.
+    fn suspend_jobs(&mut self, place: usize) {
+        for (job, cancel) in self.engine.session.suspend().into_iter().rev() {
+            self.send(&cancel);
+            self.waiting.insert(place, job);
+        }
+    }
+
+    async fn take_next(&mut self) -> Result<(), Halt> {
+        let is_empty = !self.has_requests();
+        let Inbox { orders, stopping } = &mut self.inbox;
+        let (process, session) = (&mut self.engine.process, &mut self.engine.session);
+        let stopped = async { drop(stopping.wait_for(|&stopping| stopping).await) };
+        let message = tokio::select! {
+            message = process.pipe.receive() => message,
+            Some(order) = orders.recv() => return self.take_order(order),
+            _ = self.ticks.tick(), if session.needs_ticks() => {
+                session.tick().map_err(|hang| Halt::fault(convert::engine_fault(&hang.into())))?;
+                let mut load = session.report_load();
+                load.waiting += self.waiting.len() as u32;
+                self.starter.report.update(|status| status.load = Some(load));
+                return Ok(());
+            }
+            () = stopped, if is_empty => return Err(Halt::Stop),
+        };
+        match message {
+            Ok(FromEngine::Progress(events, load, step)) => {
+                session.take_progress(events, load, step)
+            }
+            Ok(FromEngine::Refused(id, why)) => session.take_event(id, Event::Refused(why)),
+            Ok(FromEngine::Bound(plan_hash)) => {
+                session.take_plan(plan_hash);
+                self.publish();
+            }
+            Ok(FromEngine::Failed(fault)) => {
+                return Err(Halt::fault(convert::engine_fault(&fault)));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                let (fault, from_outside) = process.crash(error).await;
+                return Err(Halt::Fault(Box::new(Finding { fault, charge: None, from_outside })));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn take_order(&mut self, order: Order) -> Result<(), Halt> {
+        match order {
+            Order::Generate(job) => {
+                // Refusing here, and not in the engine, spares the coordinator the wait for a step.
+                let held = self.engine.session.clients() + self.waiting.len();
+                if held >= Settings::default().queue {
+                    job.updates.send(Update::End(convert::refusal(&Refusal::QueueFull(held))));
+                    return Ok(());
+                }
+                if job.purpose != Purpose::Audit && self.out.is_none() {
+                    self.chart.count_served(&job.request_id);
+                }
+                self.waiting.push_back(*job);
+            }
+            Order::Cancel(id) => {
+                self.waiting.retain(|job| job.id != id);
+                self.engine.session.cancel(id).iter().for_each(|cancel| self.send(cancel));
+            }
+            Order::Care(errand) => return self.run_errand(errand),
+        }
+        Ok(())
+    }
+
+    fn run_errand(&mut self, errand: Errand) -> Result<(), Halt> {
+        let stage = self.chart.stage;
+        match errand {
+            Errand::Obey(orders) => self.chart.take_orders(&orders),
+            Errand::Retry => {
+                self.retry = stage == Stage::Out;
+                self.chart.pardon_suspects();
+            }
+            Errand::Drill(drill) => {
+                match drill {
+                    Some(drill) => {
+                        warn!(model = ?self.chart.model, "a drill begins: {drill}");
+                        self.chart.add_drill(drill);
+                    }
+                    None => self.chart.clear_drills(),
+                }
+                self.send(&ToEngine::Drill(self.chart.drills.clone()));
+            }
+            Errand::Accuse { plan_hash, detail, charge } => {
+                let is_current = plan_hash == self.engine.session.ready.plan_hash.to_string();
+                if is_current && !matches!(stage, Stage::Suspect | Stage::Out) {
+                    let kind = match charge {
+                        Charge::WrongAnswer(..) => FaultKind::WrongAnswer,
+                        Charge::SlowerBy(_) => FaultKind::Slow,
+                    };
+                    let (fault, charge) = (convert::fault(kind, detail), Some(charge));
+                    return Err(Halt::Fault(Box::new(Finding {
+                        fault,
+                        charge,
+                        from_outside: false,
+                    })));
+                }
+            }
+        }
+        self.publish();
+        if self.chart.stage == stage { Ok(()) } else { Err(Halt::Changed) }
+    }
+}
