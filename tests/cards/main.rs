@@ -40,7 +40,7 @@ fn prompts_have_the_recorded_ids_and_their_tokens_give_the_text_back() {
             let body = json!({ "model": "", "messages": messages, "chat_template_kwargs": { "pick": pick } });
             let (request, _) = openai::read_chat(body.to_string().as_bytes()).unwrap();
             let given = Circumstances { context: 1000, seed: 0, unix_seconds: 0 };
-            let mut prepared = model.prepare(request, given).unwrap();
+            let mut prepared = model.prepare(request, given).unwrap().remove(0);
             let text = recorded["texts"][pick].as_str().unwrap();
             assert_eq!(json!(prepared.tokens.prompt), *expected, "{file}: {text:?}");
 

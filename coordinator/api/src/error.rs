@@ -21,6 +21,8 @@ pub enum ErrorKind {
     UnknownRoute,
     WrongMethod,
     TooLarge,
+    /// It has been shown to make engines fail.
+    Poisonous,
     Overloaded,
     Unavailable,
     Internal,
@@ -33,6 +35,7 @@ impl ErrorKind {
             Self::UnknownModel | Self::UnknownRoute => 404,
             Self::WrongMethod => 405,
             Self::TooLarge => 413,
+            Self::Poisonous => 422,
             Self::Overloaded => 429,
             Self::Internal => 500,
             Self::Unavailable => 503,
@@ -80,7 +83,7 @@ impl ApiError {
         Self::new(ErrorKind::ContextExceeded, message).about("messages")
     }
 
-    fn about(self, param: &str) -> Self {
+    pub(crate) fn about(self, param: &str) -> Self {
         Self { param: Some(param.into()), ..self }
     }
 }

@@ -11,3 +11,18 @@ pub const CACHE_SALT_BYTES: usize = 1024;
 
 /// Bounds a template's time and memory: a unit is about one instruction, or 64 bytes made.
 pub const TEMPLATE_FUEL: u64 = 10_000_000;
+
+/// In one body. Each takes far more memory than the two bytes that can spell it.
+pub const JSON_VALUES: usize = 2_000_000;
+/// Prompts times `n`, or texts to embed.
+pub const BATCH: usize = 2048;
+/// In all of a batch's prompts, each counted once for every choice.
+pub const BATCH_TOKENS: usize = 1 << 25;
+pub const TOOLS: usize = 1024;
+pub const TOOL_NAME_BYTES: usize = 256;
+pub const SCHEMA_BYTES: usize = 1 << 20;
+/// Of JSON objects and arrays. A level of `properties` takes two.
+pub const SCHEMA_DEPTH: usize = 64;
+pub const GRAMMAR_BYTES: usize = 4 << 20;
+/// The text given to `/tokenize`, or made by `/detokenize`.
+pub const TOKENIZED_BYTES: usize = 8 << 20;

@@ -4,11 +4,45 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use crate::Tools;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub model: String,
-    pub conversation: Conversation,
+    pub input: Input,
+    /// What the dialect calls the input, for errors to name.
+    pub input_param: &'static str,
     pub settings: Settings,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Input {
+    Chat(Conversation),
+    Completion(Completion),
+    Embeddings { texts: Vec<Prompt>, dimensions: Option<u32> },
+}
+
+/// Prompts that go to the model with no template.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Completion {
+    pub prompts: Vec<Prompt>,
+    /// The text that is to follow the answer.
+    pub suffix: Option<String>,
+    pub echo: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Prompt {
+    Text(String),
+    Tokens(Vec<u32>),
+}
+
+/// A JSON schema that the answer must match.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Format {
+    pub schema: Value,
+    /// What the dialect calls it, for errors to name.
+    pub param: &'static str,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +50,8 @@ pub struct Conversation {
     pub messages: Vec<Message>,
     /// More variables for the template, such as `enable_thinking`.
     pub template_variables: Map<String, Value>,
+    pub tools: Tools,
+    pub format: Option<Format>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,6 +106,44 @@ impl Conversation {
     pub fn is_continued(&self) -> bool {
         let open = |last: &Message| last.role == Role::Assistant && last.tool_calls.is_empty();
         self.messages.last().is_some_and(open)
+    }
+
+    /// Templates that think at all mostly know only `enable_thinking`.
+    pub(crate) fn set_effort(&mut self, effort: Option<String>) {
+        let Some(effort) = effort else { return };
+        self.template_variables.entry("enable_thinking").or_insert((effort != "none").into());
+        self.template_variables.entry("reasoning_effort").or_insert(effort.into());
+    }
+}
+
+impl Message {
+    pub(crate) fn new(role: Role, content: String) -> Self {
+        let tool_calls = Vec::new();
+        Self { role, content, name: None, reasoning: None, tool_calls, tool_call_id: None }
+    }
+
+    /// Makes one turn of this and the next from the same side.
+    pub(crate) fn absorb(&mut self, next: Self) {
+        let gap = if self.content.is_empty() || next.content.is_empty() { "" } else { "\n\n" };
+        self.content.extend([gap, &next.content]);
+        self.tool_calls.extend(next.tool_calls);
+        if let Some(more) = next.reasoning {
+            self.reasoning.get_or_insert_default().push_str(&more);
+        }
+    }
+}
+
+impl ToolCall {
+    /// Templates expect arguments as an object. Those of a call that was cut short stay a string.
+    pub(crate) fn new(id: Option<String>, name: String, arguments: Option<Value>) -> Self {
+        let arguments = match arguments {
+            Some(Value::String(text)) if !text.is_empty() => {
+                serde_json::from_str(&text).unwrap_or(Value::String(text))
+            }
+            Some(Value::String(_)) | None => Map::new().into(),
+            Some(other) => other,
+        };
+        Self { id, name, arguments }
     }
 }
 

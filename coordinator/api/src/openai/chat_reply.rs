@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::error_body;
+use crate::wire::{BlockKind, Blocks, json_bytes, write_data};
 use crate::{ApiError, Event, FinishReason, Header, Logprob, Reply, TokenLogprobs, Usage};
 
 /// OpenAI's stand-in for a probability of zero: JSON has no infinity.
-const LOWEST_LOGPROB: f32 = -9999.0;
+pub(super) const LOWEST_LOGPROB: f32 = -9999.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChatReply {
@@ -17,8 +19,8 @@ pub struct ChatReply {
     pub(super) logprobs: bool,
 }
 
-#[derive(Serialize)]
-struct Completion<'a> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ChatCompletion<'a> {
     id: String,
     object: &'static str,
     created: u64,
@@ -30,7 +32,8 @@ struct Completion<'a> {
     usage: Option<Option<WireUsage>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ChatChoice")]
 struct Choice<'a> {
     index: u32,
     #[serde(flatten)]
@@ -39,50 +42,85 @@ struct Choice<'a> {
     finish_reason: Option<&'static str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Said<'a> {
     Message(Message<'a>),
     Delta(Message<'a>),
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(rename = "ChatAnswer")]
 struct Message<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     role: Option<&'static str>,
+    /// Null in a whole answer that has only calls.
     #[serde(skip_serializing_if = "Option::is_none")]
-    content: Option<&'a str>,
+    content: Option<Option<Cow<'a, str>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_content: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<Call<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ChatCall")]
+struct Call<'a> {
+    /// Only in a stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#type: Option<&'static str>,
+    function: Function<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Function<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
+    arguments: &'a str,
+}
+
+#[derive(Serialize, JsonSchema)]
 struct Logprobs<'a> {
     content: Vec<Drawn<'a>>,
     refusal: (),
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Drawn<'a> {
     #[serde(flatten)]
     token: WireToken<'a>,
     top_logprobs: Vec<WireToken<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TokenLogprob")]
 struct WireToken<'a> {
     token: Cow<'a, str>,
     logprob: f32,
     bytes: &'a [u8],
 }
 
-#[derive(Serialize)]
-struct WireUsage {
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Usage")]
+pub(super) struct WireUsage {
     prompt_tokens: u32,
     completion_tokens: u32,
     total_tokens: u32,
     prompt_tokens_details: PromptDetails,
+    completion_tokens_details: CompletionDetails,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+pub(super) struct CompletionDetails {
+    pub reasoning_tokens: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
 struct PromptDetails {
     cached_tokens: u32,
 }
@@ -94,60 +132,105 @@ impl Reply for ChatReply {
 
     fn begin_stream(&mut self, header: &Header, out: &mut Vec<u8>) {
         for choice in 0..header.choices {
-            let opening = Message { role: Some("assistant"), content: Some("") };
+            let opening = Message { role: Some("assistant"), ..Message::saying("") };
             self.chunk(header, &[Choice::delta(choice, opening)], None, out);
         }
     }
 
     fn stream_event(&mut self, header: &Header, event: &Event, out: &mut Vec<u8>) {
-        match event {
+        let calling = |choice: &u32, index: &u32, call| {
+            let tool_calls = vec![Call { index: Some(*index), ..call }];
+            Choice::delta(*choice, Message { tool_calls, ..Message::default() })
+        };
+        let choice = match event {
+            Event::Reasoning { choice, text } => Choice::delta(
+                *choice,
+                Message { reasoning_content: Some(text), ..Message::default() },
+            ),
             Event::Text { choice, text, logprobs } => {
-                let delta = Choice::delta(*choice, Message { role: None, content: Some(text) });
                 let logprobs = self.wire_logprobs(logprobs);
-                self.chunk(header, &[Choice { logprobs, ..delta }], None, out);
+                Choice { logprobs, ..Choice::delta(*choice, Message::saying(text)) }
+            }
+            Event::Call { choice, index, name } => {
+                calling(choice, index, Call::new(header.call_id("call", *choice, *index), name, ""))
+            }
+            Event::Arguments { choice, index, text } => {
+                let function = Function { name: None, arguments: text };
+                calling(choice, index, Call { index: None, id: None, r#type: None, function })
             }
             Event::Finish { choice, reason } => {
-                let delta = Choice::delta(*choice, Message::default());
                 let finish_reason = Some(finish_name(reason));
-                self.chunk(header, &[Choice { finish_reason, ..delta }], None, out);
+                Choice { finish_reason, ..Choice::delta(*choice, Message::default()) }
             }
             Event::End(usage) => {
                 if self.include_usage {
                     self.chunk(header, &[], Some(usage.into()), out);
                 }
-                out.extend_from_slice(b"data: [DONE]\n\n");
+                return out.extend_from_slice(b"data: [DONE]\n\n");
             }
-        }
+            Event::Echo { .. } | Event::Embedding { .. } => return,
+        };
+        self.chunk(header, &[choice], None, out);
     }
 
-    fn stream_error(&mut self, error: &ApiError, out: &mut Vec<u8>) {
+    fn stream_error(&mut self, _: &Header, error: &ApiError, out: &mut Vec<u8>) {
         write_data(&error_body(error), out);
     }
 
-    fn whole(&self, header: &Header, events: &[Event]) -> Vec<u8> {
-        let mut gathered = vec![(String::new(), Vec::new(), None); header.choices as usize];
+    fn whole(self, header: &Header, events: &[Event]) -> Vec<u8> {
+        let mut gathered = vec![(Blocks::default(), Vec::new()); header.choices as usize];
         let mut usage = None;
         for event in events {
             match event {
-                Event::Text { choice, text, logprobs } => {
-                    gathered[*choice as usize].0.push_str(text);
-                    gathered[*choice as usize].1.extend(logprobs);
+                Event::Text { choice, logprobs, .. } => {
+                    gathered[*choice as usize].1.extend(logprobs)
                 }
-                Event::Finish { choice, reason } => gathered[*choice as usize].2 = Some(reason),
                 Event::End(counts) => usage = Some(counts.into()),
+                _ => {}
+            }
+            if let Some(choice) = event.choice() {
+                gathered[choice as usize].0.push(event);
             }
         }
         let choices: Vec<Choice> = (gathered.iter().zip(0..))
-            .map(|((text, logprobs, reason), index)| Choice {
+            .map(|((blocks, logprobs), index)| Choice {
                 index,
-                said: Said::Message(Message { role: Some("assistant"), content: Some(text) }),
+                said: Said::Message(Message::whole(header, index, blocks)),
                 logprobs: self.wire_logprobs(logprobs.iter().copied()),
-                finish_reason: reason.map(finish_name),
+                finish_reason: blocks.reason.as_ref().map(finish_name),
             })
             .collect();
-        let mut out = Vec::new();
-        write_json(&Completion::new(header, "chat.completion", &choices, Some(usage)), &mut out);
-        out
+        json_bytes(&ChatCompletion::new(header, "chat.completion", &choices, Some(usage)))
+    }
+}
+
+impl<'a> Message<'a> {
+    fn saying(text: &'a str) -> Self {
+        Self { content: Some(Some(text.into())), ..Self::default() }
+    }
+
+    fn whole(header: &Header, choice: u32, blocks: &'a Blocks) -> Self {
+        let mut message = Self { role: Some("assistant"), ..Self::default() };
+        let mut text = String::new();
+        for block in &blocks.list {
+            match &block.kind {
+                BlockKind::Reasoning => message.reasoning_content = Some(&block.text),
+                BlockKind::Text => text.push_str(&block.text),
+                BlockKind::Call { index, name } => {
+                    let id = header.call_id("call", choice, *index);
+                    message.tool_calls.push(Call::new(id, name, &block.text));
+                }
+            }
+        }
+        let has_content = !text.is_empty() || message.tool_calls.is_empty();
+        Self { content: Some(has_content.then_some(text.into())), ..message }
+    }
+}
+
+impl<'a> Call<'a> {
+    fn new(id: String, name: &'a str, arguments: &'a str) -> Self {
+        let function = Function { name: Some(name), arguments };
+        Self { index: None, id: Some(id), r#type: Some("function"), function }
     }
 }
 
@@ -160,7 +243,7 @@ impl ChatReply {
         out: &mut Vec<u8>,
     ) {
         let usage = self.include_usage.then_some(usage);
-        write_data(&Completion::new(header, "chat.completion.chunk", choices, usage), out);
+        write_data(&ChatCompletion::new(header, "chat.completion.chunk", choices, usage), out);
     }
 
     fn wire_logprobs<'a>(
@@ -175,7 +258,7 @@ impl ChatReply {
     }
 }
 
-impl<'a> Completion<'a> {
+impl<'a> ChatCompletion<'a> {
     fn new(
         header: &'a Header,
         object: &'static str,
@@ -207,30 +290,22 @@ impl<'a> From<&'a Logprob> for WireToken<'a> {
 }
 
 impl From<&Usage> for WireUsage {
-    fn from(&Usage { prompt_tokens, cached_tokens, completion_tokens }: &Usage) -> Self {
+    fn from(usage: &Usage) -> Self {
+        let Usage { prompt_tokens, cached_tokens, completion_tokens, reasoning_tokens } = *usage;
         Self {
             prompt_tokens,
             completion_tokens,
             total_tokens: prompt_tokens + completion_tokens,
             prompt_tokens_details: PromptDetails { cached_tokens },
+            completion_tokens_details: CompletionDetails { reasoning_tokens },
         }
     }
 }
 
-fn finish_name(reason: &FinishReason) -> &'static str {
+pub(super) fn finish_name(reason: &FinishReason) -> &'static str {
     match reason {
         FinishReason::EndToken | FinishReason::StopString(_) => "stop",
+        FinishReason::ToolCalls => "tool_calls",
         FinishReason::Length => "length",
     }
-}
-
-fn write_data(value: &impl Serialize, out: &mut Vec<u8>) {
-    out.extend_from_slice(b"data: ");
-    write_json(value, out);
-    out.extend_from_slice(b"\n\n");
-}
-
-fn write_json(value: &impl Serialize, out: &mut Vec<u8>) {
-    let written = serde_json::to_writer(out, value);
-    debug_assert!(written.is_ok(), "every key is a string, and a Vec takes any write");
 }

@@ -2,17 +2,43 @@
 
 mod chat_reply;
 mod chat_request;
-mod fields;
+mod completions;
+mod constraints;
+mod embeddings;
 mod messages;
+mod models;
+mod responses;
 
-pub use chat_reply::ChatReply;
-pub use chat_request::read_chat;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::chat_reply::ChatReply;
+pub(crate) use self::chat_request::ChatFields;
+pub use self::chat_request::read_chat;
+pub use self::completions::{CompletionReply, read_completion};
+pub use self::embeddings::{EmbeddingsReply, read_embeddings};
+pub use self::models::{ModelEntry, ModelList};
+pub use self::responses::{ResponsesReply, read_responses};
+use crate::openapi::Document;
 use crate::{ApiError, ErrorKind};
 
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct OpenAiError<'a> {
+    error: ErrorDetail<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct ErrorDetail<'a> {
+    message: &'a str,
+    r#type: &'static str,
+    param: Option<&'a str>,
+    code: &'static str,
+}
+
 pub fn error_body(error: &ApiError) -> Value {
-    let (kind, code) = match error.kind {
+    let (r#type, code) = match error.kind {
         ErrorKind::Invalid => ("invalid_request_error", "invalid_value"),
         ErrorKind::Unsupported => ("invalid_request_error", "unsupported_parameter"),
         ErrorKind::ContextExceeded => ("invalid_request_error", "context_length_exceeded"),
@@ -20,25 +46,20 @@ pub fn error_body(error: &ApiError) -> Value {
         ErrorKind::UnknownRoute => ("invalid_request_error", "unknown_url"),
         ErrorKind::WrongMethod => ("invalid_request_error", "method_not_allowed"),
         ErrorKind::TooLarge => ("invalid_request_error", "request_too_large"),
+        ErrorKind::Poisonous => ("invalid_request_error", "request_faults_engine"),
         ErrorKind::Overloaded => ("rate_limit_error", "rate_limit_exceeded"),
         ErrorKind::Unavailable => ("server_error", "service_unavailable"),
         ErrorKind::Internal => ("server_error", "internal_error"),
     };
-    json!({ "error": { "message": error.message, "type": kind, "param": error.param, "code": code } })
+    let (message, param) = (&error.message, error.param.as_deref());
+    json!(OpenAiError { error: ErrorDetail { message, r#type, param, code } })
 }
 
-/// Takes each model's name and usable context.
-pub fn model_list<'a>(models: impl Iterator<Item = (&'a str, u32)>, unix_seconds: u64) -> Value {
-    let entries = models.map(|(name, context)| {
-        json!({
-            "id": name,
-            "object": "model",
-            "created": unix_seconds,
-            "owned_by": "lazaret",
-            // OpenAI gives no context size, and clients look for it under either name.
-            "context_length": context,
-            "max_model_len": context,
-        })
-    });
-    json!({ "object": "list", "data": entries.collect::<Value>() })
+pub(crate) fn describe(document: &mut Document) {
+    chat_request::describe(document);
+    completions::describe(document);
+    responses::describe(document);
+    embeddings::describe(document);
+    document.route("get", "/v1/models", "The models being served").gives::<ModelList>();
+    document.route("get", "/v1/models/{id}", "One model").gives::<ModelEntry>();
 }

@@ -58,6 +58,13 @@ impl Pieces {
         self.by_id.get(id as usize).unwrap_or(&self.padding)
     }
 
+    /// The text of tokens, special ones included.
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        let bytes: Vec<u8> = tokens.iter().flat_map(|&id| &*self.get(id).bytes).copied().collect();
+        let shown = bytes.strip_prefix(b" ").filter(|_| self.opens_with_space);
+        String::from_utf8_lossy(shown.unwrap_or(&bytes)).into()
+    }
+
     /// The most bytes in one token.
     pub fn longest(&self) -> usize {
         self.longest

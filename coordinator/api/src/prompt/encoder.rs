@@ -46,6 +46,11 @@ impl Encoder {
         &self.shield
     }
 
+    pub fn control_id(&self, text: &str) -> Option<u32> {
+        let whole = self.finder.find(text).filter(|found| found.len() == text.len())?;
+        Some(self.controls[whole.pattern()].0)
+    }
+
     /// Gives what `tokenizers` would, except that shielded text makes no control token.
     pub fn encode(&self, rendered: &str) -> tokenizers::Result<Vec<u32>> {
         let mut tokens = Vec::new();

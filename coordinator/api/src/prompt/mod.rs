@@ -4,6 +4,8 @@ mod encoder;
 mod python_json;
 mod shield;
 mod template;
+mod tool_notes;
 
 pub(crate) use encoder::Encoder;
+pub(crate) use shield::{Author, unshielded};
 pub(crate) use template::Template;

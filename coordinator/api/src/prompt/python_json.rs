@@ -42,6 +42,16 @@ pub(crate) fn tojson(value: &minijinja::Value, options: Kwargs) -> Result<String
     Ok(out)
 }
 
+/// What the filter writes when it is given no options.
+pub(super) fn dumps(value: &Value) -> String {
+    let [after_item, after_key] = [", ", ": "].map(String::from);
+    let style =
+        Style { indent: None, after_item, after_key, ensure_ascii: false, sort_keys: false };
+    let mut out = String::new();
+    style.write(value, 0, &mut out);
+    out
+}
+
 fn failure(why: &str) -> Error {
     Error::new(ErrorKind::InvalidOperation, format!("tojson: {why}"))
 }

@@ -84,6 +84,11 @@ pub(crate) fn is_mark(character: char) -> bool {
     character == BREAK || character == ESCAPE
 }
 
+/// For text in which the client may write control tokens: only the marks themselves are hidden.
+pub(crate) fn unshielded(text: &str) -> String {
+    text.chars().flat_map(|c| is_mark(c).then_some(ESCAPE).into_iter().chain([c])).collect()
+}
+
 /// Undoes [`Shield::protect`].
 pub(crate) fn restore(text: &str) -> Cow<'_, str> {
     if !text.contains([BREAK, ESCAPE]) {

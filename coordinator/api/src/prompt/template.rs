@@ -1,5 +1,7 @@
 //! Chat templates, in the Jinja environment that transformers gives them.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -8,7 +10,9 @@ use serde_json::{Map, Value as Json, json};
 
 use super::python_json::tojson;
 use super::shield::{Author, Shield, restore};
+use super::tool_notes;
 use crate::error::excerpt;
+use crate::family::{CallFormat, ThoughtTags};
 use crate::{ApiError, Conversation, Message, Role, limits};
 
 const NAME: &str = "chat template";
@@ -20,6 +24,9 @@ const OPEN_END: &str = "\u{fdd2} ";
 pub(crate) struct Template {
     environment: Environment<'static>,
     special_tokens: Vec<(&'static str, String)>,
+    /// `None` if it knows nothing of tools, or has a form of call that cannot be parsed.
+    own_calls: Option<CallFormat>,
+    pub thought_tags: Option<ThoughtTags>,
 }
 
 impl Template {
@@ -43,7 +50,12 @@ impl Template {
             .into_iter()
             .filter_map(|(name, text)| Some((name, text?.to_owned())))
             .collect();
-        Ok(Self { environment, special_tokens })
+        let (own_calls, thought_tags) = (CallFormat::of(source), ThoughtTags::of(source));
+        Ok(Self { environment, special_tokens, own_calls, thought_tags })
+    }
+
+    pub fn call_format(&self) -> CallFormat {
+        self.own_calls.unwrap_or(CallFormat::Hermes)
     }
 
     /// The prompt's text, with all that the client wrote still shielded.
@@ -79,14 +91,23 @@ impl Template {
         shield: &Shield,
         now: u64,
     ) -> Result<Vec<(&'a str, Value)>, ApiError> {
-        let open = chat.is_continued().then(|| chat.messages.len() - 1);
-        let messages: Vec<Json> = (chat.messages.iter().enumerate())
-            .map(|(index, each)| message(each, shield, open == Some(index)))
+        let offered = &chat.tools.offered;
+        let (messages, tools) = match self.own_calls {
+            _ if offered.is_empty() => (Cow::from(&chat.messages), Json::Null),
+            Some(_) => {
+                let tools = offered.iter().map(|tool| protect_json(&tool.definition(), shield));
+                (Cow::from(&chat.messages), tools.collect())
+            }
+            None => (tool_notes::written_into(&chat.messages, offered).into(), Json::Null),
+        };
+        let open = chat.is_continued().then(|| messages.len() - 1);
+        let messages: Vec<Json> = (messages.iter().enumerate())
+            .map(|(index, each)| message(each, shield, self.call_format(), open == Some(index)))
             .collect();
         let mut variables = vec![
             ("messages", Value::from(Serde(messages))),
             ("add_generation_prompt", Value::from(open.is_none())),
-            ("tools", Value::from(())),
+            ("tools", Value::from(Serde(tools))),
             ("documents", Value::from(())),
             ("strftime_now", Value::from_function(move |format: &str| strftime(format, now))),
         ];
@@ -103,15 +124,20 @@ impl Template {
     }
 }
 
-fn message(message: &Message, shield: &Shield, is_open: bool) -> Json {
+fn message(message: &Message, shield: &Shield, format: CallFormat, is_open: bool) -> Json {
     let author = if message.role == Role::Assistant { Author::Model } else { Author::Client };
     let protect = |text: &str| shield.protect(text, Author::Client);
     let content = shield.protect(&message.content, author) + if is_open { OPEN_END } else { "" };
     let mut fields = json!({ "role": message.role.name(), "content": content });
+    let id = |id: &Option<String>| match format.is_mistral() {
+        true => Some(nine_characters(id.as_deref().unwrap_or_default())),
+        false => id.clone(),
+    };
+    let answers = id(&message.tool_call_id).filter(|_| message.role == Role::Tool);
     let optional = [
         ("name", &message.name),
         ("reasoning_content", &message.reasoning),
-        ("tool_call_id", &message.tool_call_id),
+        ("tool_call_id", &answers),
     ];
     for (key, text) in optional {
         if let Some(text) = text {
@@ -122,11 +148,20 @@ fn message(message: &Message, shield: &Shield, is_open: bool) -> Json {
         let calls = message.tool_calls.iter().map(|call| {
             let arguments = protect_json(&call.arguments, shield);
             let function = json!({ "name": protect(&call.name), "arguments": arguments });
-            json!({ "id": call.id.as_deref().map(protect), "type": "function", "function": function })
+            json!({ "id": id(&call.id).as_deref().map(protect), "type": "function", "function": function })
         });
         fields["tool_calls"] = calls.collect();
     }
     fields
+}
+
+/// Mistral's templates refuse any other kind of id. FNV-1a is the same on every coordinator.
+fn nine_characters(id: &str) -> String {
+    if id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return id.into();
+    }
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:09x}", id.bytes().fold(0xcbf2_9ce4_8422_2325, step) % (1 << 36))
 }
 
 fn protect_json(value: &Json, shield: &Shield) -> Json {

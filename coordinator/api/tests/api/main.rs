@@ -2,7 +2,14 @@
 
 #![cfg(test)]
 
+mod calls;
+mod dialects;
+mod families;
+mod grammars;
+mod hostile;
 mod output;
+mod plain;
 mod prompts;
+mod reasoning;
 mod requests;
 mod sample;

@@ -20,7 +20,7 @@ fn hear(sample: &Sample, mut fields: Value, tokens: &[u32]) -> Heard {
         transcriber.push(&Token { id, ..Token::default() }, &mut events);
     }
     transcriber.end(&mut events);
-    let mut heard = Heard { tokens: transcriber.tokens(), ..Heard::default() };
+    let mut heard = Heard { tokens: transcriber.usage().completion_tokens, ..Heard::default() };
     for event in events {
         match event {
             Event::Text { text, logprobs, .. } => {
@@ -28,7 +28,7 @@ fn hear(sample: &Sample, mut fields: Value, tokens: &[u32]) -> Heard {
                 heard.logprob_bytes.extend(logprobs.iter().map(|entry| entry.drawn.bytes.to_vec()));
             }
             Event::Finish { reason, .. } => heard.reasons.push(reason),
-            Event::End(_) => panic!("a choice does not end the answer"),
+            other => panic!("{other:?}"),
         }
     }
     heard

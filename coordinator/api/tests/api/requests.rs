@@ -28,7 +28,8 @@ fn null_idle_and_unknown_fields_change_nothing() {
     let optional = "stream stream_options temperature top_k top_p min_p repetition_penalty n seed \
         frequency_penalty presence_penalty logit_bias logprobs top_logprobs stop max_tokens tools \
         max_completion_tokens ignore_eos cache_salt chat_template_kwargs reasoning_effort audio \
-        functions tool_choice function_call response_format modalities web_search_options";
+        functions tool_choice function_call response_format modalities web_search_options \
+        parallel_tool_calls";
     let nulls = optional.split_whitespace().map(|name| (name.to_owned(), Value::Null)).collect();
     let idle = json!({
         "tools": [], "tool_choice": "auto", "response_format": { "type": "text" }, "top_k": -1,
@@ -55,7 +56,7 @@ fn every_setting_reaches_the_node_and_beats_the_models_default() {
         "top_logprobs": 4, "logit_bias": { "5": -100 }, "ignore_eos": true, "cache_salt": "s",
         "max_tokens": 9, "max_completion_tokens": 3,
     }));
-    let lazaret_api::Prepared { tokens, transcribers } = prepared.unwrap();
+    let lazaret_api::Prepared { tokens, transcribers, .. } = prepared.unwrap();
     let expected = Sampling {
         temperature: 0.5,
         top_k: 3,
@@ -104,7 +105,10 @@ fn a_bad_value_is_refused_by_name() {
         ["top_logprobs", 2], ["max_tokens", 0], ["max_completion_tokens", -1], ["stop", 5],
         ["stop", vec!["x"; 65]], ["stop", "x".repeat(1025)], ["cache_salt", "x".repeat(1025)],
         ["logit_bias", { "a": 1 }], ["logit_bias", { "1": 101 }], ["logit_bias", { "300": 1 }],
-        ["chat_template_kwargs", { "messages": [] }],
+        ["chat_template_kwargs", { "messages": [] }], ["tool_choice", "required"],
+        ["tool_choice", "always"], ["tool_choice", { "type": "function", "function": { "name": "f" } }],
+        ["response_format", { "type": "json_schema" }],
+        ["tools", [{ "function": { "name": "f" } }, { "function": { "name": "f" } }]],
     ]);
     for (name, value) in serde_json::from_value::<Vec<(String, Value)>>(values).unwrap() {
         let error = sample.refusal(json!({ &name: value }));
@@ -130,10 +134,8 @@ fn what_cannot_be_honoured_is_refused_and_never_ignored() {
     let sample = Sample::byte_level(CHATML);
     let image = json!({ "type": "image_url", "image_url": { "url": "data:," } });
     for (fields, param) in [
-        (json!({ "tools": [{ "type": "function", "function": { "name": "f" } }] }), "tools"),
+        (json!({ "tools": [{ "type": "custom", "custom": { "name": "f" } }] }), "tools[0].type"),
         (json!({ "functions": [{ "name": "f" }] }), "functions"),
-        (json!({ "tool_choice": "required" }), "tool_choice"),
-        (json!({ "response_format": { "type": "json_object" } }), "response_format"),
         (json!({ "modalities": ["text", "audio"] }), "modalities"),
         (json!({ "web_search_options": {} }), "web_search_options"),
         (

@@ -1,10 +1,10 @@
 //! A model with no weights: a tokenizer, a template, and `tokenizers` itself as the judge.
 
-use lazaret_api::{ApiError, Circumstances, Prepared, TextModel, openai};
+use lazaret_api::{ApiError, Circumstances, Prepared, Request, TextModel, openai};
 use lazaret_proto::ModelCard;
 use serde_json::{Map, Value, json};
-use tokenizers::Tokenizer;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::{AddedToken, Tokenizer};
 
 pub const CHATML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
     {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
@@ -14,6 +14,7 @@ pub const CONTEXT: u32 = 400;
 pub struct Sample {
     pub card: ModelCard,
     pub judge: Tokenizer,
+    pub context: u32,
 }
 
 impl Sample {
@@ -74,13 +75,26 @@ impl Sample {
             tokenizer_json,
             chat_template: Some(template.into()),
             bos_token: Some("<s>".into()),
+            eos_token: Some("<|im_end|>".into()),
             end_tokens: ["<|im_end|>", "<|endoftext|>"]
                 .map(|t| judge.token_to_id(t).unwrap())
                 .into(),
             vocabulary: 300,
             ..ModelCard::default()
         };
-        Self { card, judge }
+        Self { card, judge, context: CONTEXT }
+    }
+
+    pub fn with_tokens<'a>(
+        mut self,
+        texts: impl IntoIterator<Item = &'a str>,
+        special: bool,
+    ) -> Self {
+        let tokens = texts.into_iter().map(|text| AddedToken::from(text, special));
+        self.judge.add_tokens(tokens).unwrap();
+        self.card.tokenizer_json = self.judge.to_string(false).unwrap();
+        self.card.vocabulary = self.judge.get_vocab_size(true) as u32;
+        self
     }
 
     /// `fields` are laid over a request that says "Hi".
@@ -88,7 +102,11 @@ impl Sample {
         let mut body = json!({ "model": "m", "messages": [{ "role": "user", "content": "Hi" }] });
         body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
         let (request, _) = openai::read_chat(body.to_string().as_bytes())?;
-        let given = Circumstances { context: CONTEXT, seed: 7, unix_seconds: 1_721_995_200 };
+        Ok(self.prepare_all(request)?.remove(0))
+    }
+
+    pub fn prepare_all(&self, request: Request) -> Result<Vec<Prepared>, ApiError> {
+        let given = Circumstances { context: self.context, seed: 7, unix_seconds: 1_721_995_200 };
         TextModel::new(self.card.clone()).unwrap().prepare(request, given)
     }
 
@@ -110,6 +128,22 @@ impl Sample {
 
     pub fn count(&self, token: &str, within: &[u32]) -> usize {
         within.iter().filter(|&&id| Some(id) == self.judge.token_to_id(token)).count()
+    }
+}
+
+/// A seeded stream of choices: splitmix64.
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ (mixed >> 31)) as usize % bound
+    }
+
+    pub fn pick<'a, T>(&mut self, among: &'a [T]) -> &'a T {
+        &among[self.below(among.len())]
     }
 }
 
