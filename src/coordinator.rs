@@ -1,11 +1,26 @@
 //! `lazaret coordinator`
 
+use std::env::{home_dir, var_os};
 use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use lazaret_server::{Config, Coordinator};
+use anyhow::Context;
+use lazaret_server::{Config, Coordinator, Data};
 
 use crate::process::{block_on, stop_signal};
 
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: CoordinatorOptions,
+    /// Where it keeps holds, rules and incidents [default: by its address, under
+    /// ~/.local/state/lazaret]
+    #[arg(long, value_name = "DIR", env = "LAZARET_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+/// Those that `serve` has too.
 #[derive(clap::Args)]
 pub struct CoordinatorOptions {
     /// Where clients and nodes reach it; port 0 takes any that is free
@@ -14,22 +29,44 @@ pub struct CoordinatorOptions {
     /// Listens off loopback, where anyone who can reach it can use the models or join a node
     #[arg(long)]
     allow_unauthenticated_network: bool,
+    /// A node that is silent for this long is lost, and its answers go on elsewhere
+    #[arg(long, value_name = "SECONDS", default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    node_timeout: u64,
+    /// The share of the nodes' work that goes to running requests again to compare their bits
+    #[arg(long, value_name = "P", default_value_t = 0.01, value_parser = share)]
+    audit_share: f64,
 }
 
 impl CoordinatorOptions {
-    pub async fn bind(self) -> anyhow::Result<Coordinator> {
-        let Self { listen, allow_unauthenticated_network } = self;
-        let config = Config { allow_unauthenticated_network, ..Config::new(listen) };
+    pub async fn bind(self, data_dir: Option<PathBuf>) -> anyhow::Result<Coordinator> {
+        let Self { listen, allow_unauthenticated_network, node_timeout, audit_share } = self;
+        let data = match data_dir {
+            Some(folder) => Data::In(folder.join("coordinator")),
+            None => Data::Under(state_home()?.join("lazaret/coordinators")),
+        };
+        let mut config =
+            Config { allow_unauthenticated_network, data, audit_share, ..Config::new(listen) };
+        config.patience.silence = Duration::from_secs(node_timeout);
         let coordinator = Coordinator::bind(config).await?;
         writeln!(stdout(), "Listening on {}", coordinator.url())?;
         Ok(coordinator)
     }
 }
 
-pub fn run(options: CoordinatorOptions) -> anyhow::Result<()> {
+pub fn run(args: Args) -> anyhow::Result<()> {
     block_on(async {
         let stop = stop_signal()?;
-        options.bind().await?.run(stop).await.close().await;
+        args.options.bind(args.data_dir).await?.run(stop).await.close().await;
         Ok(())
     })
+}
+
+fn state_home() -> anyhow::Result<PathBuf> {
+    let chosen = var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    (chosen.or_else(|| Some(home_dir()?.join(".local/state"))))
+        .context("there is no home folder for the coordinator's store: give --data-dir")
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("give a number from 0 to 1")
 }

@@ -2,12 +2,15 @@
 
 mod bench;
 mod coordinator;
+mod drill;
 mod engine;
+mod incidents;
 mod node;
 mod node_options;
 mod nodes;
 mod plan;
 mod process;
+mod remote;
 mod serve;
 
 use std::process::ExitCode;
@@ -27,11 +30,15 @@ enum Command {
     /// Serves models on this machine: a coordinator and its nodes in one command
     Serve(serve::Args),
     /// Takes clients' requests and passes them to the nodes that join it
-    Coordinator(coordinator::CoordinatorOptions),
+    Coordinator(coordinator::Args),
     /// Runs models on this machine for one or more coordinators
     Node(node::Args),
-    /// Lists a coordinator's nodes
+    /// Lists a coordinator's nodes, or takes one out of service or back
     Nodes(nodes::Args),
+    /// Lists the faults that nodes have had, and what came of them
+    Incidents(incidents::Args),
+    /// Makes a node misbehave on purpose
+    Drill(drill::Args),
     /// Shows which kernel would run each of a model's operations, without loading it
     Plan(plan::Args),
     /// Measures prompt and generation speed, as llama-bench does
@@ -44,9 +51,11 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args),
-            Self::Coordinator(options) => coordinator::run(options),
+            Self::Coordinator(args) => coordinator::run(args),
             Self::Node(args) => node::run(args),
             Self::Nodes(args) => nodes::run(args),
+            Self::Incidents(args) => incidents::run(args),
+            Self::Drill(args) => drill::run(args),
             Self::Plan(args) => plan::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Engine => engine::run(),

@@ -1,24 +1,41 @@
 //! `lazaret nodes`
 
-use std::io::{Write, stdout};
+use lazaret_server::operator::{Hold, NodeName, nodes_table};
+use serde_json::json;
 
-use lazaret_server::operator::{Client, nodes_table};
+use crate::remote::Remote;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The coordinator's HTTP address
-    #[arg(long, env = "LAZARET_URL", default_value = "http://127.0.0.1:8080", global = true)]
-    url: String,
-    /// Prints JSON, with every kernel and the latest faults
-    #[arg(long, global = true)]
-    json: bool,
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    remote: Remote,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let nodes = Client::new(&args.url).nodes()?;
-    match args.json {
-        true => writeln!(stdout(), "{}", serde_json::to_string_pretty(&nodes)?)?,
-        false => write!(stdout(), "{}", nodes_table(&nodes))?,
-    }
-    Ok(())
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Sends a node no new requests, and lets its running answers finish
+    Drain { name: NodeName },
+    /// Sends a node no new requests, and moves its running answers to other nodes
+    Quarantine { name: NodeName },
+    /// Ends a drain or a quarantine; a node that took itself out checks itself again now
+    Release { name: NodeName },
+    /// Drops a lost node, its hold, and its part in any kernel's blame
+    Forget { name: NodeName },
+}
+
+pub fn run(Args { action, remote }: Args) -> anyhow::Result<()> {
+    let client = remote.client();
+    let nodes = match action {
+        None => client.nodes()?,
+        Some(Action::Drain { name }) => vec![client.hold(&name, Some(Hold::Drain))?],
+        Some(Action::Quarantine { name }) => vec![client.hold(&name, Some(Hold::Quarantine))?],
+        Some(Action::Release { name }) => vec![client.hold(&name, None)?],
+        Some(Action::Forget { name }) => {
+            client.forget(&name)?;
+            return remote.print(&json!([]), &format!("{name} is forgotten.\n"));
+        }
+    };
+    remote.print(&nodes, &nodes_table(&nodes))
 }

@@ -29,7 +29,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.options.config(None, args.models, Vec::new())?;
     block_on(async {
         let stop = stop_signal()?;
-        let coordinator = args.coordinator.bind().await?;
+        let coordinator = args.coordinator.bind(args.options.data_dir.clone()).await?;
         let (url, observer) = (coordinator.url(), coordinator.observer());
 
         let (running, _) = watch::channel(());

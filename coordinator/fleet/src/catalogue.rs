@@ -24,9 +24,10 @@ impl Fleet {
         self.meanings.keys().filter_map(|name| Some((name.as_str(), self.model(name)?)))
     }
 
-    /// Whether any node has a model of this name, even one that is loading or lost.
+    /// Whether any node has a model of this name, even one that is loading, lost or yet to rejoin.
     pub fn knows(&self, name: &str) -> bool {
-        self.replicas().any(|(_, replica)| replica.model == name)
+        self.expected_models.contains(name)
+            || self.replicas().any(|(_, replica)| replica.model == name)
     }
 
     /// Whether any node has these files, even one that is loading or lost.
@@ -36,8 +37,10 @@ impl Fleet {
 
     /// Whether a request for some model could be placed now.
     pub fn is_ready(&self) -> bool {
-        self.loaded()
-            .any(|r| r.state == ReplicaState::Ready && !self.is_shadowed(&r.model, &r.content))
+        self.berths().any(|(_, node, berth)| {
+            let Replica { model, content, .. } = &berth.replica;
+            node.obstacle(berth).is_none() && !self.is_shadowed(model, content)
+        })
     }
 
     /// Whether these files get no requests because their name stands for others.
@@ -56,8 +59,8 @@ impl Fleet {
         self.meanings = meanings;
     }
 
-    fn replicas(&self) -> impl Iterator<Item = (&Node, &Replica)> {
-        self.nodes.values().flat_map(|node| node.replicas.iter().map(move |each| (node, each)))
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = (&Node, &Replica)> {
+        self.berths().map(|(_, node, berth)| (node, &berth.replica))
     }
 
     fn loaded(&self) -> impl Iterator<Item = &Replica> {

@@ -4,8 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// It holds nothing that needs escaping in a header, a URL, a log or a terminal.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct NodeName(Arc<str>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,12 +27,16 @@ pub struct Link {
 }
 
 /// Names a model's files.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ContentHash(pub Arc<str>);
 
 /// Replicas with the same one give the same bits.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PlanHash(pub Arc<str>);
+
+/// An engine, a kind of device and a driver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeviceClass(pub String);
 
 impl NodeName {
     pub fn as_str(&self) -> &str {
@@ -44,6 +51,20 @@ impl FromStr for NodeName {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
         let is_valid = (1..=128).contains(&name.len()) && name.bytes().all(allowed);
         is_valid.then(|| Self(name.into())).ok_or(NameError)
+    }
+}
+
+impl TryFrom<String> for NodeName {
+    type Error = NameError;
+
+    fn try_from(name: String) -> Result<Self, NameError> {
+        name.parse()
+    }
+}
+
+impl From<NodeName> for String {
+    fn from(name: NodeName) -> Self {
+        name.as_str().into()
     }
 }
 

@@ -1,19 +1,34 @@
 //! The node table, and the events that change it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use crate::{ContentHash, Instance, Link, Node, NodeName, Replica, ReplicaState};
+use crate::poison::Cases;
+use crate::prefix::{Odometer, PrefixIndex};
+use crate::{
+    Berth, Blame, ContentHash, Instance, Laggard, Link, Node, NodeName, Replica, ReplicaState,
+    Standing,
+};
 
 /// Lost nodes are kept to be shown, and so that their models are unavailable, not unknown.
 const MOST_LOST_NODES: usize = 1024;
+/// How long after a start the models of the last run count as known, with no node to serve them.
+const TIME_TO_REJOIN: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Fleet {
     pub(crate) nodes: BTreeMap<NodeName, Node>,
     /// Which files each model's name stands for.
     pub(crate) meanings: BTreeMap<String, ContentHash>,
+    pub(crate) expected_models: BTreeSet<String>,
+    pub(crate) blames: Vec<Blame>,
+    pub(crate) generation: u64,
+    pub(crate) cases: Cases,
+    pub(crate) prefixes: PrefixIndex,
     pub(crate) turns: u64,
-    links: u64,
+    /// As of the last tick.
+    pub(crate) now: Duration,
+    events: u64,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,30 +46,36 @@ impl Fleet {
 
     /// A node may replace its own link, since it can notice a break before the coordinator does.
     pub fn join(&mut self, name: NodeName, instance: Instance) -> Result<Link, NameTaken> {
-        if self.nodes.get(&name).is_some_and(|node| node.is_linked && node.instance != instance) {
+        let node = self.nodes.entry(name.clone()).or_default();
+        if node.is_linked && node.instance != Some(instance) {
             return Err(NameTaken(name));
         }
-        self.links += 1;
-        let serial = self.links;
-        let (mut replicas, placed) =
-            self.nodes.remove(&name).map(|old| (old.replicas, old.placed)).unwrap_or_default();
+        self.events += 1;
+        (node.instance, node.serial, node.is_linked) = (Some(instance), self.events, true);
+        node.others = 0;
         // Its models stay known, but it gets no work until it has said how they stand.
-        replicas.iter_mut().for_each(|replica| replica.state = ReplicaState::Loading);
-        let node =
-            Node { instance, serial, is_linked: true, replicas, placed, others: 0, last_turn: 0 };
-        self.nodes.insert(name.clone(), node);
-        self.settle_meanings();
-        Ok(Link { node: name, serial })
+        node.berths.iter_mut().for_each(|berth| berth.replica.state = ReplicaState::Loading);
+        self.settle();
+        Ok(Link { node: name, serial: self.events })
     }
 
     /// Takes a node's word for its replicas and for how many requests it has. False if the link
     /// has been replaced or lost.
     pub fn report(&mut self, link: &Link, replicas: Vec<Replica>, requests: u32) -> bool {
+        self.events += 1;
+        let event = self.events;
         let Some(node) = self.linked(link) else { return false };
         node.others = requests.saturating_sub(node.placed());
-        if node.replicas != replicas {
-            node.replicas = replicas;
-            self.settle_meanings();
+        let mut before = std::mem::take(&mut node.berths);
+        let mut has_moved = before.len() != replicas.len();
+        for replica in replicas {
+            let same = before.iter().position(|berth| berth.replica.model == replica.model);
+            let mut berth = same.map(|index| before.swap_remove(index)).unwrap_or_default();
+            has_moved |= berth.follow(replica, event) || same.is_none();
+            node.berths.push(berth);
+        }
+        if has_moved {
+            self.settle();
         }
         true
     }
@@ -63,17 +84,56 @@ impl Fleet {
     pub fn lose(&mut self, link: &Link) -> bool {
         let Some(node) = self.linked(link) else { return false };
         node.is_linked = false;
-        let lost = || self.nodes.iter().filter(|(_, node)| !node.is_linked);
+        let lost = || self.nodes.iter().filter(|(_, node)| !node.is_linked && node.hold.is_none());
         if lost().count() > MOST_LOST_NODES
             && let Some(oldest) = lost().min_by_key(|(_, node)| node.serial).map(|(n, _)| n.clone())
         {
             self.nodes.remove(&oldest);
         }
-        self.settle_meanings();
+        self.settle();
         true
+    }
+
+    /// Tells the fleet how long it has been running, about once a second. Gives the replicas that
+    /// should be told that they are slow.
+    pub fn tick(&mut self, now: Duration) -> Vec<Laggard> {
+        self.now = now;
+        if now >= TIME_TO_REJOIN {
+            self.expected_models.clear();
+        }
+        self.cases.expire(now);
+        self.compare_paces()
+    }
+
+    pub(crate) fn berths(&self) -> impl Iterator<Item = (&NodeName, &Node, &Berth)> {
+        (self.nodes.iter())
+            .flat_map(|(name, node)| node.berths.iter().map(move |berth| (name, node, berth)))
+    }
+
+    pub(crate) fn settle(&mut self) {
+        self.settle_meanings();
+        self.settle_cap();
     }
 
     fn linked(&mut self, link: &Link) -> Option<&mut Node> {
         self.nodes.get_mut(&link.node).filter(|node| node.is_linked && node.serial == link.serial)
+    }
+}
+
+impl Berth {
+    /// True if the change bears on other replicas.
+    fn follow(&mut self, new: Replica, event: u64) -> bool {
+        let old = std::mem::replace(&mut self.replica, new);
+        let new = &self.replica;
+        if new.standing == Standing::Suspect && old.standing != Standing::Suspect {
+            self.suspect_since = event;
+        }
+        if new.plan != old.plan || new.state != old.state {
+            self.cache = Odometer { epoch: event, tokens_written: 0 };
+        }
+        if new.plan != old.plan {
+            self.pace = Default::default();
+        }
+        (&new.content, new.state, new.standing) != (&old.content, old.state, old.standing)
     }
 }

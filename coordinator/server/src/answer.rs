@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::{BoxStream, SelectAll, try_unfold};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use lazaret_api::{
-    ApiError, Circumstances, ErrorKind, Event, Header, Prepared, Request, Transcriber, Usage,
+    ApiError, Circumstances, ErrorKind, Event, Header, Prepared, Request, Transcriber, Usage, limits,
 };
-use lazaret_fleet::{Model, NodeName};
+use lazaret_fleet::{Model, NodeName, PlanHash};
 
 use crate::coordinator::{Shared, unix_seconds};
-use crate::nodes::{Job, Relay, RelayError};
+use crate::nodes::{Job, Relay, RelayError, Roster};
+
+/// The choices at work at one time. A longer batch would fill a node's queue by itself.
+const WINDOW: usize = limits::CHOICES as usize;
 
 /// Dropping it cancels the work.
 pub(crate) struct Answer {
@@ -19,6 +22,10 @@ pub(crate) struct Answer {
     /// The node that began it.
     pub node: NodeName,
     choices: SelectAll<BoxStream<'static, Result<Progress, RelayError>>>,
+    waiting: Box<dyn Iterator<Item = (Job, Transcriber)> + Send>,
+    roster: Arc<Roster>,
+    plan: PlanHash,
+    grammar_param: Option<&'static str>,
     usage: Option<Usage>,
     cut_off: BoxFuture<'static, ()>,
 }
@@ -26,12 +33,12 @@ pub(crate) struct Answer {
 /// What one message from a node came to.
 struct Progress {
     events: Vec<Event>,
-    tokens: u32,
-    cached_tokens: u32,
+    /// Only for a choice that has finished.
+    usage: Option<Usage>,
 }
 
 impl Answer {
-    /// Returns once nodes have queued every choice, so that a refusal can still be a status code.
+    /// Returns once nodes have queued the first choices, so that a refusal can still be a status code.
     pub async fn begin(shared: &Shared, request: Request) -> Result<Self, ApiError> {
         let mut signal = shared.cut_off.subscribe();
         let cut_off = async move { drop(signal.changed().await) }.boxed();
@@ -39,34 +46,39 @@ impl Answer {
         let (Model { content, context }, text_model) = shared.roster.look_up(&name)?;
         let [seed, id_high, id_low] = random_words()?;
         let given = Circumstances { context, seed, unix_seconds: unix_seconds() };
-        let Prepared { mut tokens, transcribers } =
-            off_thread(move || text_model.prepare(request, given)).await?;
+        let prompts = off_thread(move || text_model.prepare(request, given)).await?;
 
         let id = format!("{id_high:016x}{id_low:016x}");
-        let prompt_tokens = tokens.prompt.len() as u32;
-        tokens.request_id = id.clone();
-        let job = Job { model: name.clone(), content, request: tokens };
-        let start =
-            |choice, plan| Relay::start(Arc::clone(&shared.roster), job.choice(choice), plan);
+        let prompt_tokens = prompts.iter().map(|each| each.tokens.prompt.len() as u32).sum();
+        let choices = prompts.iter().map(|each| each.transcribers.len() as u32).sum();
+        let grammar_param = prompts.iter().find_map(|each| each.grammar_param);
+        let (model, request_id) = (name.clone(), id.clone());
+        let mut waiting = prompts.into_iter().flat_map(move |prepared| {
+            let Prepared { mut tokens, transcribers, .. } = prepared;
+            tokens.request_id.clone_from(&request_id);
+            let job = Job { model: model.clone(), content: content.clone(), request: tokens };
+            transcribers.into_iter().zip(0..).map(move |(each, choice)| (job.choice(choice), each))
+        });
+        let roster = Arc::clone(&shared.roster);
+        let refused = |error| blaming(error, grammar_param);
         // The first goes ahead, so that the others can keep to the plan that the answer will name.
-        let first = start(0, None).await?;
-        let (node, plan) = first.origin();
-        let choices = transcribers.len() as u32;
-        let others =
-            try_join_all((1..choices).map(|choice| start(choice, Some(plan.clone())))).await?;
+        let first = waiting.next().ok_or_else(|| ApiError::invalid("prompt", "there is none"))?;
+        let first = start(roster.clone(), first, None).await.map_err(refused)?;
+        let (node, plan) = first.0.origin();
+        let others = waiting.by_ref().take(WINDOW - 1);
+        let others = try_join_all(others.map(|next| start(roster.clone(), next, Some(plan.clone()))));
+        let others = others.await.map_err(refused)?;
 
-        let plan_hash = plan.0.to_string();
+        let (unix_seconds, plan_hash) = (given.unix_seconds, plan.0.to_string());
         Ok(Self {
-            header: Header {
-                id,
-                unix_seconds: given.unix_seconds,
-                model: name,
-                plan_hash,
-                choices,
-            },
+            header: Header { id, unix_seconds, model: name, plan_hash, choices, prompt_tokens },
             node,
+            choices: [first].into_iter().chain(others).map(transcribe).collect(),
+            waiting: Box::new(waiting),
+            roster,
+            plan,
+            grammar_param,
             usage: Some(Usage { prompt_tokens, ..Usage::default() }),
-            choices: [first].into_iter().chain(others).zip(transcribers).map(transcribe).collect(),
             cut_off,
         })
     }
@@ -76,7 +88,9 @@ impl Answer {
     pub async fn next(&mut self) -> Result<Option<Vec<Event>>, ApiError> {
         let Some(usage) = &mut self.usage else { return Ok(None) };
         let progress = tokio::select! {
-            progress = self.choices.next() => progress.transpose()?,
+            progress = self.choices.next() => {
+                progress.transpose().map_err(|error| blaming(error, self.grammar_param))?
+            }
             () = &mut self.cut_off => {
                 return Err(ApiError::new(ErrorKind::Unavailable, "The server is shutting down."));
             }
@@ -84,27 +98,45 @@ impl Answer {
         let Some(progress) = progress else {
             return Ok(self.usage.take().map(|usage| vec![Event::End(usage)]));
         };
-        usage.completion_tokens += progress.tokens;
-        usage.cached_tokens =
-            usage.cached_tokens.max(progress.cached_tokens.min(usage.prompt_tokens));
+        if let Some(own) = progress.usage {
+            usage.completion_tokens += own.completion_tokens;
+            usage.reasoning_tokens += own.reasoning_tokens;
+            usage.cached_tokens =
+                usage.cached_tokens.saturating_add(own.cached_tokens).min(usage.prompt_tokens);
+            if let Some(next) = self.waiting.next() {
+                let started = start(self.roster.clone(), next, Some(self.plan.clone()));
+                self.choices.push(started.map_ok(transcribe).try_flatten_stream().boxed());
+            }
+        }
         Ok(Some(progress.events))
     }
+}
+
+async fn start(
+    roster: Arc<Roster>,
+    (job, transcriber): (Job, Transcriber),
+    plan: Option<PlanHash>,
+) -> Result<(Relay, Transcriber), RelayError> {
+    Ok((Relay::start(roster, job, plan).await?, transcriber))
 }
 
 fn transcribe(choice: (Relay, Transcriber)) -> BoxStream<'static, Result<Progress, RelayError>> {
     let step = |choice: Option<(Relay, Transcriber)>| async move {
         let Some((mut relay, mut transcriber)) = choice else { return Ok(None) };
-        let before = transcriber.tokens();
         let mut events = Vec::new();
-        for token in relay.next().await? {
-            transcriber.push(&token, &mut events);
+        let tokens = relay.next().await?;
+        transcriber.push_prompt(&relay.take_prompt_tokens());
+        transcriber.push_embedding(relay.take_embedding(), &mut events);
+        for token in &tokens {
+            transcriber.push(token, &mut events);
         }
         if relay.is_finished() {
             transcriber.end(&mut events);
         }
         // The prompt is counted once, and later choices find it cached by the first.
         let cached_tokens = if relay.choice() == 0 { relay.cached_tokens() } else { 0 };
-        let progress = Progress { events, tokens: transcriber.tokens() - before, cached_tokens };
+        let usage = Usage { cached_tokens, ..transcriber.usage() };
+        let progress = Progress { events, usage: transcriber.is_finished().then_some(usage) };
         // A stop string drops the relay here, and so frees the node's slot at once.
         Ok(Some((progress, (!transcriber.is_finished()).then_some((relay, transcriber)))))
     };
@@ -127,13 +159,23 @@ fn random_words() -> Result<[u64; 3], ApiError> {
     Ok(bytes.map(u64::from_le_bytes))
 }
 
+fn blaming(error: RelayError, grammar_param: Option<&str>) -> ApiError {
+    match (error, grammar_param) {
+        (RelayError::Grammar(why), Some(param)) => {
+            ApiError::invalid(param, format!("it cannot be enforced: {}", why.trim_end_matches('.')))
+        }
+        (error, _) => error.into(),
+    }
+}
+
 impl From<RelayError> for ApiError {
     fn from(error: RelayError) -> Self {
         let kind = match error {
-            RelayError::Invalid(_) => ErrorKind::Invalid,
+            RelayError::Invalid(_) | RelayError::Grammar(_) => ErrorKind::Invalid,
             RelayError::Overloaded => ErrorKind::Overloaded,
             RelayError::NoNode => ErrorKind::Unavailable,
-            RelayError::Faults { .. } => ErrorKind::Internal,
+            RelayError::Faults { .. } | RelayError::CopiesFailed => ErrorKind::Internal,
+            RelayError::Poisonous => ErrorKind::Poisonous,
         };
         Self::new(kind, error.to_string())
     }

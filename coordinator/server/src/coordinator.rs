@@ -1,6 +1,7 @@
 //! Listening, accepting and stopping.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,14 +11,15 @@ use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use lazaret_fleet::{Fleet, NodeState};
 use lazaret_proto::coordinator_server::SERVICE_NAME;
-use lazaret_proto::{KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, coordinator_service};
+use lazaret_proto::coordinator_service;
+use lazaret_store::{Embedded, StoreError};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::http;
-use crate::nodes::{Membership, Patience, Roster};
+use crate::nodes::{Keeper, Membership, Patience, Roster, make_rounds};
 
 /// Thousands of clients may connect at once, and those past the backlog wait a second to retry.
 const BACKLOG: u32 = 4096;
@@ -30,15 +32,30 @@ pub struct Config {
     pub listen: String,
     /// Anyone who can reach the port can use the models and join a node.
     pub allow_unauthenticated_network: bool,
+    pub data: Data,
     pub patience: Patience,
+    /// The share of the nodes' work that goes to running requests again.
+    pub audit_share: f64,
     /// How long a stream may be silent before it gets a comment, give or take as much again.
     pub stream_keep_alive: Duration,
     /// How long running answers have to finish when the coordinator is told to stop.
     pub stop_grace: Duration,
 }
 
+/// Where a coordinator keeps its store.
+#[derive(Clone, Debug)]
+pub enum Data {
+    Nowhere,
+    In(PathBuf),
+    /// In a folder under this one that is named for its address, which no other process can have.
+    /// Port 0 is no address to come back to, so with that it is nowhere.
+    Under(PathBuf),
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("cannot listen on {address:?}: {cause}: choose another --listen HOST:PORT")]
     Listen { address: String, cause: std::io::Error },
     #[error(
@@ -53,6 +70,7 @@ pub struct Coordinator {
     listener: TcpListener,
     address: SocketAddr,
     shared: Arc<Shared>,
+    keeper: Keeper,
 }
 
 /// What every request can reach.
@@ -70,6 +88,8 @@ pub(crate) struct Shared {
 pub struct Stopped {
     dismiss: watch::Sender<()>,
     closed: JoinHandle<()>,
+    roster: Arc<Roster>,
+    background: JoinSet<()>,
 }
 
 /// A view of a running coordinator's fleet.
@@ -80,7 +100,9 @@ impl Config {
         Self {
             listen: listen.into(),
             allow_unauthenticated_network: false,
+            data: Data::Nowhere,
             patience: Patience::default(),
+            audit_share: 0.0,
             stream_keep_alive: Duration::from_secs(5),
             stop_grace: Duration::from_secs(10),
         }
@@ -98,11 +120,12 @@ impl Coordinator {
             return Err(StartError::OffLoopback(address));
         }
         let listener = listen(address).map_err(failed)?;
+        let (keeper, inheritance) = Keeper::open(Box::new(config.data.open(address)?)).await?;
         let address = listener.local_addr().map_err(failed)?;
-        let roster = Arc::new(Roster::new(config.patience));
+        let roster = Arc::new(Roster::new(config.patience, config.audit_share, inheritance));
         let shared =
             Shared { config, roster, started: unix_seconds(), cut_off: watch::Sender::new(()) };
-        Ok(Self { listener, address, shared: Arc::new(shared) })
+        Ok(Self { listener, address, shared: Arc::new(shared), keeper })
     }
 
     /// Where a program on this machine reaches it.
@@ -121,12 +144,15 @@ impl Coordinator {
 
     /// Serves until `stop` resolves, and then until running answers end or their grace does.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Stopped {
-        let Self { listener, shared, .. } = self;
+        let Self { listener, shared, keeper, .. } = self;
+        let mut background = JoinSet::new();
+        background.spawn(keeper.run(shared.roster.clone()));
+        background.spawn(make_rounds(shared.roster.clone()));
         let (dismiss, dismissed) = watch::channel(());
         let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
         let routes = http::routes(shared.clone())
             .route_service(&format!("/{SERVICE_NAME}/{{method}}"), membership);
-        let builder = connection_settings();
+        let builder = connection_settings(shared.config.patience);
         let connections = GracefulShutdown::new();
 
         let accept = async {
@@ -156,14 +182,28 @@ impl Coordinator {
         if timeout(shared.config.stop_grace, shared.cut_off.closed()).await.is_err() {
             shared.cut_off.send_replace(());
         }
-        Stopped { dismiss, closed }
+        Stopped { dismiss, closed, roster: shared.roster.clone(), background }
     }
 }
 
 impl Stopped {
-    pub async fn close(self) {
+    pub async fn close(mut self) {
         drop(self.dismiss);
-        let _ = timeout(FLUSH_TIME, self.closed).await;
+        let flushed = futures_util::future::join(self.closed, self.roster.save());
+        let _ = timeout(FLUSH_TIME, flushed).await;
+        self.background.shutdown().await;
+    }
+}
+
+impl Data {
+    fn open(&self, address: SocketAddr) -> Result<Embedded, StoreError> {
+        match self {
+            Self::In(folder) => Embedded::open(folder),
+            Self::Under(folder) if address.port() != 0 => {
+                Embedded::open(&folder.join(format!("{}-{}", address.ip(), address.port())))
+            }
+            Self::Under(_) | Self::Nowhere => Embedded::in_memory(),
+        }
     }
 }
 
@@ -173,8 +213,7 @@ impl Observer {
         let mut changes = self.0.changes();
         let names = |fleet: &Fleet| {
             let all = fleet.nodes().map(|(_, node)| node);
-            let full =
-                all.filter(|n| n.state() == NodeState::Healthy && n.ready_models() >= models);
+            let full = all.filter(|n| n.state() != NodeState::Lost && n.ready_models() >= models);
             (full.count() >= nodes).then(|| fleet.models().map(|(name, _)| name.into()).collect())
         };
         loop {
@@ -199,11 +238,12 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// `axum::serve` sends no pings, and without them a frozen node would stay in the fleet.
-fn connection_settings() -> Builder<TokioExecutor> {
+fn connection_settings(patience: Patience) -> Builder<TokioExecutor> {
+    let (interval, limit) = patience.pings();
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new());
     (builder.http2().timer(TokioTimer::new()))
-        .keep_alive_interval(KEEP_ALIVE_INTERVAL)
-        .keep_alive_timeout(KEEP_ALIVE_TIMEOUT);
+        .keep_alive_interval(interval)
+        .keep_alive_timeout(limit);
     builder
 }

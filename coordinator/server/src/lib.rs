@@ -4,11 +4,12 @@
 //! `answer` in the inner request and its events, and `nodes` in tokens and who draws them.
 //! It may depend on `coordinator/` and `proto`, never on `node/`.
 
+mod admin;
 mod answer;
 mod coordinator;
 mod http;
 mod nodes;
 pub mod operator;
 
-pub use coordinator::{Config, Coordinator, Observer, StartError, Stopped};
+pub use coordinator::{Config, Coordinator, Data, Observer, StartError, Stopped};
 pub use nodes::Patience;

@@ -2,12 +2,20 @@
 
 #![cfg(test)]
 
+mod audits;
+mod health;
 mod membership;
+mod poison;
 mod routing;
+mod simulation;
 
-use lazaret_fleet::{
-    ContentHash, Demand, Fleet, Instance, Link, NoPlace, Placement, PlanHash, Replica, ReplicaState,
-};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use lazaret_fleet::*;
+
+static NO_PREFIX: LazyLock<Prefix> = LazyLock::new(Prefix::default);
 
 fn replica() -> Replica {
     Replica {
@@ -17,6 +25,8 @@ fn replica() -> Replica {
         plan: PlanHash("plan".into()),
         context: 100,
         slots: 4,
+        kv_tokens: 10_000,
+        ..Replica::default()
     }
 }
 
@@ -26,8 +36,39 @@ fn add(fleet: &mut Fleet, name: &str, replica: Replica) -> Link {
     link
 }
 
+fn fleet_of(names: &str) -> (Fleet, Vec<Link>) {
+    let mut fleet = Fleet::default();
+    let links = names.chars().map(|name| add(&mut fleet, &name.to_string(), replica())).collect();
+    (fleet, links)
+}
+
+fn stand(fleet: &mut Fleet, link: &Link, standing: Standing) {
+    fleet.report(link, vec![Replica { standing, ..replica() }], 0);
+}
+
+fn closing(verdict: Verdict, is_drill: bool) -> Closing {
+    let vote = Vote { incident: "1".into(), is_drill };
+    Closing { model: "m".into(), class: DeviceClass::default(), verdict, vote }
+}
+
+/// For a prompt that no other request has.
 fn demand(like: &Replica) -> Demand<'_> {
-    Demand { model: &like.model, content: &like.content, tokens: 10, plan: None, passed_over: &[] }
+    static PROMPTS: AtomicU64 = AtomicU64::new(1 << 32);
+    let fingerprint = Fingerprint(PROMPTS.fetch_add(1, Ordering::Relaxed));
+    Demand {
+        model: &like.model,
+        content: &like.content,
+        tokens: 10,
+        plan: None,
+        passed_over: &[],
+        prefix: &NO_PREFIX,
+        identity: Identity { fingerprint, request_id: "r" },
+    }
+}
+
+/// Where requests go that are sent one after another.
+fn turns(fleet: &mut Fleet, count: usize) -> String {
+    (0..count).map(|_| place(fleet).unwrap().node.to_string()).collect()
 }
 
 fn place(fleet: &mut Fleet) -> Result<Placement, NoPlace> {

@@ -1,5 +1,3 @@
-use lazaret_fleet::{NodeName, NodeState};
-
 use crate::*;
 
 #[test]

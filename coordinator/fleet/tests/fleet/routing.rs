@@ -17,8 +17,7 @@ fn idle_nodes_take_turns() {
     let mut fleet = Fleet::default();
     add(&mut fleet, "a", replica());
     add(&mut fleet, "b", replica());
-    let turns: String = (0..4).map(|_| place(&mut fleet).unwrap().node.to_string()).collect();
-    assert_eq!(turns, "abab");
+    assert_eq!(turns(&mut fleet, 4), "abab");
 }
 
 #[test]
@@ -63,4 +62,64 @@ fn a_request_with_no_place_is_given_the_most_hopeful_reason() {
     let ready = add(&mut fleet, "a", replica());
     let tried = Demand { passed_over: &[ready.node], ..demand(&like) };
     assert_eq!(fleet.place(tried).unwrap_err(), NoPlace::PassedOver);
+}
+
+fn roomy() -> Replica {
+    Replica { context: 9000, slots: 32, ..replica() }
+}
+
+fn send(fleet: &mut Fleet, salt: &str, prompt: &[u32]) -> Placement {
+    let (like, prefix) = (replica(), &Prefix::new(salt, prompt));
+    fleet.place(Demand { prefix, tokens: prompt.len() as u32, ..demand(&like) }).unwrap()
+}
+
+#[test]
+fn a_conversation_returns_to_its_node_while_that_has_its_prefix() {
+    let mut fleet = Fleet::default();
+    let links = ["a", "b", "c"].map(|name| add(&mut fleet, name, roomy()));
+    let talk: Vec<u32> = (0..4000).collect();
+    let first = send(&mut fleet, "", &talk[..200]);
+    for end in [500, 1500, 4000] {
+        assert_eq!(send(&mut fleet, "", &talk[..end]).node, first.node);
+    }
+    drop(first);
+    assert_eq!(send(&mut fleet, "another salt", &talk).node.as_str(), "b");
+
+    fleet.report(&links[0], vec![Replica { state: ReplicaState::Restarting, ..roomy() }], 0);
+    fleet.report(&links[0], vec![roomy()], 0);
+    assert_eq!(send(&mut fleet, "", &talk).node.as_str(), "c", "a restart empties the cache");
+}
+
+#[test]
+fn a_prefix_that_later_prompts_have_pushed_out_draws_nothing() {
+    let mut fleet = Fleet::default();
+    add(&mut fleet, "a", roomy());
+    for first in 0..4 {
+        send(&mut fleet, "", &[first; 4000]);
+    }
+    add(&mut fleet, "b", roomy());
+    assert_eq!(names(&[3, 0].map(|first| send(&mut fleet, "", &[first; 4000]))), "ab");
+}
+
+#[test]
+fn a_hot_prefix_spreads_before_its_node_is_full() {
+    let mut fleet = Fleet::default();
+    drop(["a", "b", "c"].map(|name| add(&mut fleet, name, roomy())));
+    let held: Vec<_> = (0..48).map(|_| send(&mut fleet, "", &[7; 8000])).collect();
+    assert!(names(&held).starts_with("aaaa"));
+    assert_eq!(fleet.nodes().map(|(_, node)| node.placed()).collect::<Vec<_>>(), [16; 3]);
+}
+
+#[test]
+fn a_faster_node_gets_more_but_noise_moves_nothing() {
+    for (micros, expected) in [([100, 130], 12..13), ([100, 200], 16..20)] {
+        let mut fleet = Fleet::default();
+        for (name, micros_per_token) in ["a", "b"].into_iter().zip(micros) {
+            let pace = Some(Pace { micros_per_token, runs: 1 });
+            add(&mut fleet, name, Replica { pace, ..roomy() });
+        }
+        fleet.tick(Duration::ZERO);
+        let held: Vec<_> = (0..24).map(|_| place(&mut fleet).unwrap()).collect();
+        assert!(expected.contains(&names(&held).matches('a').count()), "{}", names(&held));
+    }
 }

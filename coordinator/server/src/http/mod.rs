@@ -2,6 +2,7 @@
 
 mod refusal;
 mod respond;
+mod text;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,26 +11,38 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{Method, Uri};
 use axum::middleware::AddExtension;
-use axum::response::Response;
-use axum::routing::{get, post};
+use axum::response::IntoResponse;
+use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
-use lazaret_api::{ApiError, ErrorKind, openai};
+use lazaret_api::{ApiError, ErrorKind, Reply, Request, anthropic, openai, openapi};
 use lazaret_fleet::Fleet;
 use serde_json::{Value, json};
 use tower_layer::Layer;
 
-use self::refusal::OpenAiError;
+use self::refusal::{AnthropicError, OpenAiError};
 use self::respond::respond;
 use crate::coordinator::Shared;
-use crate::operator::{NODES_PATH, NodeReport};
+
+/// Translates a body to the inner request, and says how to write its answer.
+type Read<R> = fn(&[u8]) -> Result<(Request, R), ApiError>;
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Router {
     Router::new()
-        .route("/v1/chat/completions", post(chat))
-        .route("/v1/models", get(models))
+        .route("/v1/chat/completions", answers(openai::read_chat, OpenAiError))
+        .route("/v1/completions", answers(openai::read_completion, OpenAiError))
+        .route("/v1/responses", answers(openai::read_responses, OpenAiError))
+        .route("/v1/embeddings", answers(openai::read_embeddings, OpenAiError))
+        .route("/v1/messages", answers(anthropic::read_messages, AnthropicError))
+        .route("/v1/messages/count_tokens", post(text::count_tokens))
+        .route("/v1/models", get(text::models))
+        // A model's name may have a slash in it.
+        .route("/v1/models/{*name}", get(text::model))
+        .route("/tokenize", post(text::tokenize))
+        .route("/detokenize", post(text::detokenize))
+        .route("/openapi.json", get(async || Json(openapi::document())))
         .route("/health", get(async || Json(json!({ "status": "ok" }))))
         .route("/ready", get(ready))
-        .route(NODES_PATH, get(nodes))
+        .merge(crate::admin::routes())
         .fallback(async |uri: Uri| {
             let message = format!("There is nothing at {}. The API is under /v1.", uri.path());
             OpenAiError(ApiError::new(ErrorKind::UnknownRoute, message))
@@ -46,17 +59,13 @@ pub(crate) fn from_peer(routes: Router, peer: SocketAddr) -> AddExtension<Router
     Extension(peer).layer(routes)
 }
 
-async fn chat(State(shared): State<Arc<Shared>>, body: Body) -> Result<Response, OpenAiError> {
-    respond(&shared, body, openai::read_chat).await.map_err(OpenAiError)
-}
-
-async fn models(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    Json(shared.roster.read(|fleet| {
-        openai::model_list(
-            fleet.models().map(|(name, model)| (name, model.context)),
-            shared.started,
-        )
-    }))
+fn answers<R: Reply, E: IntoResponse + 'static>(
+    read: Read<R>,
+    refuse: fn(ApiError) -> E,
+) -> MethodRouter<Arc<Shared>> {
+    post(async move |State(shared): State<Arc<Shared>>, body: Body| {
+        respond(&shared, body, read).await.map_err(refuse)
+    })
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, OpenAiError> {
@@ -64,8 +73,4 @@ async fn ready(State(shared): State<Arc<Shared>>) -> Result<Json<Value>, OpenAiE
         return Err(OpenAiError(ApiError::new(ErrorKind::Unavailable, "No model is ready.")));
     }
     Ok(Json(json!({ "status": "ready" })))
-}
-
-async fn nodes(State(shared): State<Arc<Shared>>) -> Json<Vec<NodeReport>> {
-    Json(shared.roster.reports())
 }

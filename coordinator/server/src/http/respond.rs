@@ -6,9 +6,10 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures_util::{FutureExt, StreamExt, stream};
-use lazaret_api::{ApiError, ErrorKind, Event, Reply, Request, limits};
+use lazaret_api::{ApiError, ErrorKind, Event, Reply, limits};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
+use super::Read;
 use crate::answer::{Answer, off_thread};
 use crate::coordinator::Shared;
 
@@ -19,7 +20,7 @@ const WRITE_BYTES: usize = 16 << 10;
 pub(super) async fn respond<R: Reply>(
     shared: &Shared,
     body: Body,
-    read: impl FnOnce(&[u8]) -> Result<(Request, R), ApiError> + Send + 'static,
+    read: Read<R>,
 ) -> Result<Response, ApiError> {
     let body = collect(body).await?;
     let (request, reply) = off_thread(move || read(&body)).await?;
@@ -43,7 +44,7 @@ pub(super) async fn respond<R: Reply>(
     Ok((origin, [("content-type", "application/json")], body).into_response())
 }
 
-async fn collect(body: Body) -> Result<Vec<u8>, ApiError> {
+pub(super) async fn collect(body: Body) -> Result<Vec<u8>, ApiError> {
     let mut bytes = Vec::new();
     let mut chunks = body.into_data_stream();
     while let Some(chunk) = chunks.next().await {
@@ -105,7 +106,7 @@ impl<R: Reply> EventStream<R> {
         match events {
             Ok(events) => (events.iter().flatten())
                 .for_each(|event| self.reply.stream_event(&self.answer.header, event, out)),
-            Err(error) => self.reply.stream_error(&error, out),
+            Err(error) => self.reply.stream_error(&self.answer.header, &error, out),
         }
     }
 }

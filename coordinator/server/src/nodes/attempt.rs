@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use lazaret_fleet::{Placement, PlanHash};
 use lazaret_proto::generate_reply::End;
-use lazaret_proto::node_client::NodeClient;
-use lazaret_proto::{Fault, Finish, GenerateReply, GenerateRequest, RefusalKind, Token, describe};
+use lazaret_proto::{Fault, Finish, GenerateReply, GenerateRequest, Refusal, RefusalKind};
+use lazaret_proto::{care_client, describe, node_client};
 use tonic::Streaming;
 use tonic::transport::Channel;
 
@@ -15,7 +15,6 @@ const CLOSING_TIME: Duration = Duration::from_secs(1);
 /// Dropping it cancels the call and gives back its share of the node's load.
 pub(super) struct Attempt {
     pub placement: Placement,
-    pub cached_tokens: Option<u32>,
     replies: Streaming<GenerateReply>,
     /// The reply that showed the request was queued, which may hold tokens too.
     first: Option<GenerateReply>,
@@ -24,8 +23,8 @@ pub(super) struct Attempt {
 /// Why an attempt did not finish the answer.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
-    #[error("it refused the request: {0}")]
-    Invalid(String),
+    #[error("it refused the request: {}", .0.detail.escape_debug())]
+    Invalid(Refusal),
     #[error("its queue is full")]
     Overloaded,
     #[error("it is not ready")]
@@ -40,10 +39,14 @@ impl Attempt {
     /// Returns once the node has queued the request.
     pub async fn begin(
         mut placement: Placement,
-        mut client: NodeClient<Channel>,
+        channel: Channel,
         request: GenerateRequest,
     ) -> Result<Self, Failure> {
-        let mut replies = client.generate(request).await.map_err(unreachable)?.into_inner();
+        let call = match placement.is_alone {
+            true => care_client(channel).generate_alone(request).await,
+            false => node_client(channel).generate(request).await,
+        };
+        let mut replies = call.map_err(unreachable)?.into_inner();
         let first = receive(&mut replies).await?;
         if let (Some(End::Refusal(_)), Some(Err(refusal))) =
             (&first.end, outcome(first.end.clone()))
@@ -54,21 +57,21 @@ impl Attempt {
         if let Some(hash) = &first.plan_hash {
             placement.plan = PlanHash(hash.as_str().into());
         }
-        Ok(Self { placement, cached_tokens: None, replies, first: Some(first) })
+        Ok(Self { placement, replies, first: Some(first) })
     }
 
-    /// The next tokens, and how the attempt ended if they are its last.
-    pub async fn next(&mut self) -> (Vec<Token>, Option<Result<Finish, Failure>>) {
+    /// The next reply, and how the attempt ended if that is its last.
+    pub async fn next(&mut self) -> (GenerateReply, Option<Result<Finish, Failure>>) {
         let reply = match self.first.take() {
             Some(first) => Ok(first),
             None => receive(&mut self.replies).await,
         };
         match reply {
-            Ok(reply) => {
-                self.cached_tokens = self.cached_tokens.or(reply.cached_tokens);
-                (reply.tokens, outcome(reply.end))
+            Ok(mut reply) => {
+                let end = reply.end.take();
+                (reply, outcome(end))
             }
-            Err(failure) => (Vec::new(), Some(Err(failure))),
+            Err(failure) => (GenerateReply::default(), Some(Err(failure))),
         }
     }
 
@@ -95,7 +98,7 @@ fn outcome(end: Option<End>) -> Option<Result<Finish, Failure>> {
         End::Finish(finish) => Ok(finish.try_into().unwrap_or(Finish::Unspecified)),
         End::Fault(fault) => Err(Failure::Fault(fault)),
         End::Refusal(refusal) => Err(match refusal.kind() {
-            RefusalKind::Invalid => Failure::Invalid(refusal.detail),
+            RefusalKind::Invalid => Failure::Invalid(refusal),
             RefusalKind::Overloaded => Failure::Overloaded,
             RefusalKind::NotReady | RefusalKind::Unspecified => Failure::NotReady,
         }),

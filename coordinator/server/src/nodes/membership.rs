@@ -4,21 +4,23 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use lazaret_fleet::{Instance, Link, NameError, NodeName, ReplicaState};
 use lazaret_proto::coordinator_server::Coordinator;
 use lazaret_proto::node_client::NodeClient;
 use lazaret_proto::{
-    CoordinatorMessage, Hello, IdentifyRequest, NodeMessage, NodeStatus, OLDEST_PROTOCOL, PROTOCOL,
+    CoordinatorMessage, Hello, IdentifyRequest, NodeMessage, OLDEST_PROTOCOL, Orders, PROTOCOL,
     Welcome, common_protocol, coordinator_message, describe, endpoint, node_client, node_message,
 };
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::WatchStream;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Roster;
-use super::roster::{Member, replica};
+use super::member::{Member, replica};
+use super::{Patience, Roster};
 
 /// For each step of joining: the Hello, and the answer when the node is dialled back.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,6 +36,7 @@ struct Stay {
     roster: Arc<Roster>,
     link: Link,
     client: NodeClient<Channel>,
+    orders: watch::Receiver<Option<Orders>>,
 }
 
 impl Membership {
@@ -54,25 +57,26 @@ impl Membership {
             .parse()
             .map_err(|error: NameError| Status::invalid_argument(error.to_string()))?;
         let address = address_of(&hello, peer)?;
-        let dialled = timeout(STEP_TIMEOUT, dial_back(&address, &hello)).await;
-        let client = dialled.unwrap_or_else(|_| Err("it did not answer".into())).map_err(|why| {
+        let dialled =
+            timeout(STEP_TIMEOUT, dial_back(&address, &hello, self.roster.patience)).await;
+        let channel = dialled.unwrap_or_else(|_| Err("it did not answer".into())).map_err(|why| {
             Status::failed_precondition(format!(
                 "the coordinator cannot reach {name} at {address}: {why}: check the address that \
                  the node advertises, and any firewall between them"
             ))
         })?;
-        let status = NodeStatus::default();
-        let member = Member { client: client.clone(), address, version: hello.version, status };
+        let member = Member::new(channel.clone(), address, hello.version);
+        let (client, orders) = (node_client(channel), member.orders.subscribe());
         let link = (self.roster.join(name, Instance(hello.instance), member))
             .map_err(|taken| Status::already_exists(taken.to_string()))?;
         tracing::info!("node {} joined", link.node);
-        Ok((Stay { roster: self.roster.clone(), link, client }, Welcome { protocol }))
+        Ok((Stay { roster: self.roster.clone(), link, client, orders }, Welcome { protocol }))
     }
 }
 
 #[tonic::async_trait]
 impl Coordinator for Membership {
-    type JoinStream = UnboundedReceiverStream<Result<CoordinatorMessage, Status>>;
+    type JoinStream = BoxStream<'static, Result<CoordinatorMessage, Status>>;
 
     async fn join(
         &self,
@@ -90,12 +94,10 @@ impl Coordinator for Membership {
             tracing::warn!("a node at {peer} could not join: {}", refusal.message());
         })?;
 
-        let (replies, outgoing) = mpsc::unbounded_channel();
+        let orders = WatchStream::new(stay.orders.clone());
+        let (farewell, ended) = oneshot::channel();
         let mut dismissed = self.dismissed.clone();
         tokio::spawn(async move {
-            let body = Some(coordinator_message::Body::Welcome(welcome));
-            // A node that has gone shows as the end of its messages, so a failed send needs no care.
-            let _ = replies.send(Ok(CoordinatorMessage { body }));
             tokio::select! {
                 biased;
                 _ = dismissed.changed() => {}
@@ -103,12 +105,20 @@ impl Coordinator for Membership {
                     Ok(()) => tracing::info!("the link to node {} ended", stay.link.node),
                     Err(refusal) => {
                         tracing::warn!("node {} was sent away: {}", stay.link.node, refusal.message());
-                        let _ = replies.send(Err(refusal));
+                        let _ = farewell.send(refusal);
                     }
                 },
             }
         });
-        Ok(Response::new(UnboundedReceiverStream::new(outgoing)))
+        let ended = ended.shared();
+        // A node that is slow to read gets only the latest orders.
+        let orders =
+            orders.filter_map(async |orders| orders.map(coordinator_message::Body::Orders));
+        let bodies = stream::iter([coordinator_message::Body::Welcome(welcome)])
+            .chain(orders.take_until(ended.clone()));
+        let refusal = stream::once(ended).filter_map(async |refusal| refusal.ok().map(Err));
+        let replies = bodies.map(|body| Ok(CoordinatorMessage { body: Some(body) })).chain(refusal);
+        Ok(Response::new(replies.boxed()))
     }
 }
 
@@ -157,12 +167,14 @@ fn address_of(hello: &Hello, peer: IpAddr) -> Result<String, Status> {
 }
 
 /// Checks that the address leads to the node that is joining, and not merely to some node.
-async fn dial_back(address: &str, hello: &Hello) -> Result<NodeClient<Channel>, String> {
+async fn dial_back(address: &str, hello: &Hello, patience: Patience) -> Result<Channel, String> {
     let endpoint = endpoint(address).map_err(|error| error.to_string())?;
-    let mut client = node_client(endpoint.connect().await.map_err(|error| describe(&error))?);
-    let identity = client.identify(IdentifyRequest {}).await.map_err(|error| describe(&error))?;
-    if identity.get_ref().instance != hello.instance {
+    let (interval, limit) = patience.pings();
+    let endpoint = endpoint.http2_keep_alive_interval(interval).keep_alive_timeout(limit);
+    let channel = endpoint.connect().await.map_err(|error| describe(&error))?;
+    let identity = node_client(channel.clone()).identify(IdentifyRequest {}).await;
+    if identity.map_err(|error| describe(&error))?.get_ref().instance != hello.instance {
         return Err("another node answered there".into());
     }
-    Ok(client)
+    Ok(channel)
 }

@@ -1,13 +1,24 @@
-//! The coordinator's side of the fleet: who has joined, and running requests on them, in tokens.
+//! The coordinator's side of the fleet: who has joined, running requests on them, in tokens, and
+//! keeping watch over them.
 
+mod archive;
 mod attempt;
+mod audit;
 mod cards;
+mod commands;
+mod keeper;
+mod member;
 mod membership;
 mod relay;
 mod report;
 mod roster;
+mod rounds;
+mod search;
 
+pub(crate) use commands::CommandError;
+pub(crate) use keeper::Keeper;
 pub(crate) use membership::Membership;
-pub use relay::Patience;
 pub(crate) use relay::{Job, Relay, RelayError};
 pub(crate) use roster::Roster;
+pub(crate) use rounds::make_rounds;
+pub use search::Patience;

@@ -1,65 +1,141 @@
-//! Describes a node for the operator.
+//! Describes nodes and incidents for the operator.
 
-use lazaret_fleet::{Fleet, Node, NodeName, NodeState, ReplicaState};
+use std::collections::BTreeMap;
+
+use lazaret_fleet::{Berth, DeviceClass, Fleet, Hold, Node, NodeName, NodeState, ReplicaState};
 use lazaret_proto::{Fault, FaultKind, ModelStatus};
 
-use super::roster::{Member, replica};
-use crate::operator::{DeviceReport, FaultReport, KernelReport, ModelReport, NodeReport};
+use super::Roster;
+use super::member::Member;
+use crate::operator::{
+    DeviceReport, FaultReport, IncidentReport, IncidentSummary, KernelReport, ModelReport,
+    NodeReport,
+};
 
-pub(super) fn node(fleet: &Fleet, name: &NodeName, node: &Node, member: &Member) -> NodeReport {
-    let state = node.state();
-    let models: Vec<_> = member.status.models.iter().map(|m| model(fleet, m, state)).collect();
-    let device = member.status.models.iter().find_map(|model| model.device.clone());
-    NodeReport {
-        name: name.to_string(),
-        state: match state {
-            NodeState::Joining => "joining",
-            NodeState::Healthy => "healthy",
-            NodeState::Lost => "lost",
+/// What describing one node needs to know of the rest.
+struct Survey<'a> {
+    fleet: &'a Fleet,
+    audit_share: f64,
+    /// How many linked replicas have each plan.
+    twins: BTreeMap<&'a str, usize>,
+}
+
+impl Roster {
+    pub fn reports(&self) -> Vec<NodeReport> {
+        let state = self.lock();
+        let (fleet, mut twins) = (&state.fleet, BTreeMap::new());
+        let linked = fleet.nodes().filter(|(_, node)| node.state() != NodeState::Lost);
+        for berth in linked.flat_map(|(_, node)| node.berths()) {
+            *twins.entry(&*berth.replica.plan.0).or_default() += 1;
         }
-        .into(),
-        address: member.address.clone(),
-        version: member.version.clone(),
-        device: device.map(|device| DeviceReport {
-            id: device.id,
-            name: device.name,
-            class: device.class,
-        }),
-        requests: node.placed(),
-        engine_pid: models.first().and_then(|first| first.engine_pid),
-        kernels: models.first().map(|first| first.kernels.clone()).unwrap_or_default(),
-        models,
+        let survey = Survey { fleet, audit_share: self.audit_share, twins };
+        fleet.nodes().map(|(name, node)| survey.node(name, node, state.members.get(name))).collect()
+    }
+
+    pub fn incidents(&self) -> Vec<IncidentSummary> {
+        self.lock().archive.summaries()
+    }
+
+    pub fn incident(&self, id: &str) -> Option<IncidentReport> {
+        let state = self.lock();
+        let report = state.archive.get(id)?;
+        let (class, summary) = (DeviceClass(report.device_class.clone()), &report.summary);
+        let off_for_class = (state.fleet.rules(&class)).any(|rule| {
+            rule.model == summary.model && Some(&rule.kernel) == summary.kernel.as_ref()
+        });
+        Some(IncidentReport { off_for_class, ..report.clone() })
     }
 }
 
-fn model(fleet: &Fleet, status: &ModelStatus, node: NodeState) -> ModelReport {
-    let replica = replica(status);
-    let state = match replica.state {
-        _ if node == NodeState::Lost => "lost",
-        ReplicaState::Loading => "loading",
-        _ if fleet.is_shadowed(&replica.model, &replica.content) => "conflict",
-        ReplicaState::Ready => "ready",
-        ReplicaState::Restarting => "restarting",
-    };
-    let if_known = |hash: &str| (!hash.is_empty()).then(|| hash.to_owned());
-    let load = status.load.unwrap_or_default();
-    let kernels = status.kernels.iter().map(|(name, kernel)| {
-        (name.clone(), KernelReport { on: kernel.on, reason: kernel.reason.clone() })
-    });
-    ModelReport {
-        name: replica.model,
-        state: state.into(),
-        content_hash: if_known(&status.content_hash),
-        plan_hash: if_known(&status.plan_hash),
-        context: status.context,
-        // The number may by now be another process's.
-        engine_pid: status.engine_pid.filter(|_| node != NodeState::Lost),
-        kernels: kernels.collect(),
-        running: load.running,
-        waiting: load.waiting,
-        kv_tokens_used: load.kv_tokens_used,
-        kv_tokens: load.kv_tokens,
-        faults: status.faults.iter().map(fault).collect(),
+impl Survey<'_> {
+    fn node(&self, name: &NodeName, node: &Node, member: Option<&Member>) -> NodeReport {
+        let mut report = NodeReport {
+            name: name.to_string(),
+            state: state_name(node.state()).into(),
+            hold: node.hold().map(|hold| match hold {
+                Hold::Drain => "drain".into(),
+                Hold::Quarantine => "quarantine".into(),
+            }),
+            requests: node.placed(),
+            ..NodeReport::default()
+        };
+        let Some(member) = member else { return report };
+        let statuses = &member.status.models;
+        let model = |(status, berth)| self.model(status, berth, node, member);
+        report.models = statuses.iter().zip(node.berths()).map(model).collect();
+        (report.address, report.version) = (member.address.clone(), member.version.clone());
+        report.device = (statuses.iter().find_map(|model| model.device.clone()))
+            .map(|device| DeviceReport { id: device.id, name: device.name, class: device.class });
+        if let Some(first) = report.models.first() {
+            (report.engine_pid, report.kernels) = (first.engine_pid, first.kernels.clone());
+        }
+        report
+    }
+
+    fn model(&self, status: &ModelStatus, berth: &Berth, node: &Node, of: &Member) -> ModelReport {
+        let (replica, is_lost) = (&berth.replica, node.state() == NodeState::Lost);
+        let state = match replica.state {
+            _ if is_lost => "lost",
+            ReplicaState::Loading => "loading",
+            _ if self.fleet.is_shadowed(&replica.model, &replica.content) => "conflict",
+            ReplicaState::Ready => "ready",
+            ReplicaState::Restarting => "restarting",
+        };
+        let if_any = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let (load, health) = (status.load.unwrap_or_default(), status.health.as_ref());
+        let kernels = status.kernels.iter().map(|(name, kernel)| {
+            (name.clone(), KernelReport { on: kernel.on, reason: kernel.reason.clone() })
+        });
+        ModelReport {
+            name: replica.model.clone(),
+            state: state.into(),
+            health: state_name(berth.health()).into(),
+            reason: health.and_then(|health| if_any(&health.reason)),
+            checks: self.checks(status, of),
+            drills: health.map(|health| health.drills.clone()).unwrap_or_default(),
+            cpu_fallback: health.and_then(|health| health.cpu_fallback.clone()),
+            content_hash: if_any(&status.content_hash),
+            plan_hash: if_any(&status.plan_hash),
+            context: status.context,
+            // The number may by now be another process's.
+            engine_pid: status.engine_pid.filter(|_| !is_lost),
+            kernels: kernels.collect(),
+            running: load.running,
+            waiting: load.waiting,
+            kv_tokens_used: load.kv_tokens_used,
+            kv_tokens: load.kv_tokens,
+            faults: status.faults.iter().map(fault).collect(),
+        }
+    }
+
+    /// The node's own checks, and those of the coordinator's that cover it.
+    fn checks(&self, status: &ModelStatus, member: &Member) -> BTreeMap<String, String> {
+        let Some(health) = &status.health else { return BTreeMap::new() };
+        let mut checks = health.checks.clone();
+        let twins = self.twins.get(status.plan_hash.as_str()).map_or(0, |all| all - 1);
+        if self.audit_share > 0.0 {
+            let passed = member.audits_passed.get(&status.name).unwrap_or(&0);
+            let against = if twins > 0 { "other nodes with its plan" } else { "itself" };
+            checks.insert("audits".into(), format!("{passed} passed, against {against}"));
+        }
+        if let Some(pace) = health.pace.filter(|_| twins > 0) {
+            let (micros, nodes) = (pace.micros_per_token, twins + 1);
+            checks.insert("pace".into(), format!("{micros} µs a token, in a class of {nodes}"));
+        }
+        checks
+    }
+}
+
+fn state_name(state: NodeState) -> &'static str {
+    match state {
+        NodeState::Joining => "joining",
+        NodeState::Healthy => "healthy",
+        NodeState::Probation => "probation",
+        NodeState::Suspect => "suspect",
+        NodeState::Quarantined => "quarantined",
+        NodeState::Draining => "draining",
+        NodeState::Drained => "drained",
+        NodeState::Lost => "lost",
     }
 }
 
@@ -71,6 +147,8 @@ fn fault(fault: &Fault) -> FaultReport {
         FaultKind::Nan => "nan",
         FaultKind::OutOfMemory => "out-of-memory",
         FaultKind::Kernel => "kernel",
+        FaultKind::WrongAnswer => "wrong-answer",
+        FaultKind::Slow => "slow",
         FaultKind::Unspecified => "unknown",
     };
     FaultReport { kind: kind.into(), detail: fault.detail.clone(), unix_millis: fault.unix_millis }

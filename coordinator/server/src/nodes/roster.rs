@@ -1,54 +1,65 @@
 //! The fleet's state, shared between tasks, with what is needed to reach each node.
 
 use std::collections::BTreeMap;
+use std::hash::RandomState;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lazaret_api::{ApiError, TextModel};
 use lazaret_fleet::{
-    ContentHash, Demand, Fleet, Instance, Link, Model, NameTaken, NoPlace, NodeName, Placement,
-    PlanHash, Replica, ReplicaState,
+    Demand, Fleet, Instance, Link, Model, NameTaken, NoPlace, NodeName, Placement,
 };
-use lazaret_proto::node_client::NodeClient;
-use lazaret_proto::{ModelState, ModelStatus, NodeStatus};
-use tokio::sync::watch;
+use lazaret_proto::NodeStatus;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tonic::transport::Channel;
 
+use super::archive::{Archive, News};
 use super::cards::Cards;
-use super::{Patience, RelayError, report};
-use crate::operator::NodeReport;
+use super::keeper::{Errand, Inheritance};
+use super::member::{Member, replica};
+use super::{Patience, RelayError};
 
 pub(crate) struct Roster {
     pub(super) patience: Patience,
+    /// The share of the nodes' work that goes to audits.
+    pub(super) audit_share: f64,
     pub(super) cards: Cards,
+    /// A permit for each new request that waits here for a node.
+    pub(super) waiting_room: Semaphore,
+    /// Its key is drawn at the start, so that no client can aim at another's fingerprint.
+    pub(super) hasher: RandomState,
     state: Mutex<State>,
     changed: watch::Sender<()>,
+    errands: mpsc::UnboundedSender<Errand>,
 }
 
-#[derive(Default)]
-struct State {
-    fleet: Fleet,
-    members: BTreeMap<NodeName, Member>,
-}
-
-/// What routing has no need to know of a node.
-pub(super) struct Member {
-    pub client: NodeClient<Channel>,
-    pub address: String,
-    pub version: String,
-    pub status: NodeStatus,
+pub(super) struct State {
+    pub fleet: Fleet,
+    /// A node that has not joined since the coordinator started has none.
+    pub members: BTreeMap<NodeName, Member>,
+    pub archive: Archive,
 }
 
 impl Roster {
-    pub fn new(patience: Patience) -> Self {
-        let changed = watch::Sender::new(());
-        Self { patience, cards: Cards::default(), state: Mutex::default(), changed }
+    pub fn new(patience: Patience, audit_share: f64, inheritance: Inheritance) -> Self {
+        let Inheritance { memory, archive, errands } = inheritance;
+        let state = State { fleet: Fleet::restore(memory), members: BTreeMap::new(), archive };
+        Self {
+            patience,
+            audit_share,
+            cards: Cards::default(),
+            waiting_room: Semaphore::new(patience.waiting),
+            hasher: RandomState::new(),
+            state: Mutex::new(state),
+            changed: watch::Sender::new(()),
+            errands,
+        }
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Fleet) -> T) -> T {
         look(&self.lock().fleet)
     }
 
-    /// Changes whenever a node joins, reports or is lost.
+    /// Changes whenever a node joins, reports, is held or is lost.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
@@ -67,20 +78,19 @@ impl Roster {
         Ok((model, text_model))
     }
 
-    pub fn reports(&self) -> Vec<NodeReport> {
-        let State { fleet, members } = &*self.lock();
-        let report = |(name, node)| Some(report::node(fleet, name, node, members.get(name)?));
-        fleet.nodes().filter_map(report).collect()
+    /// Has the state stored as it is now. The save goes ahead whether or not this is awaited.
+    pub fn save(&self) -> oneshot::Receiver<Result<(), String>> {
+        let (errand, outcome) = oneshot::channel();
+        // With no keeper the errand is dropped, which its receiver shows.
+        let _ = self.errands.send(errand);
+        outcome
     }
 
-    pub(super) fn place(
-        &self,
-        demand: Demand,
-    ) -> Result<(Placement, NodeClient<Channel>), NoPlace> {
+    pub(super) fn place(&self, demand: Demand) -> Result<(Placement, Channel), NoPlace> {
         let mut state = self.lock();
         let placement = state.fleet.place(demand)?;
-        let client = state.members.get(&placement.node).ok_or(NoPlace::Away)?.client.clone();
-        Ok((placement, client))
+        let channel = state.channel(&placement.node).ok_or(NoPlace::Away)?;
+        Ok((placement, channel))
     }
 
     pub(super) fn join(
@@ -104,8 +114,8 @@ impl Roster {
             loads.flat_map(|load| [load.running, load.waiting]).fold(0, u32::saturating_add);
         self.change(|state| {
             let is_current = state.fleet.report(link, replicas, requests);
-            if let Some(member) = state.members.get_mut(&link.node).filter(|_| is_current) {
-                member.status = status;
+            if is_current && state.take_status(&link.node, status) {
+                drop(self.save());
             }
             is_current
         })
@@ -113,37 +123,56 @@ impl Roster {
 
     /// False if the link had been replaced.
     pub(super) fn lose(&self, link: &Link) -> bool {
-        self.change(|State { fleet, members }| {
-            let was_current = fleet.lose(link);
-            members.retain(|name, _| fleet.node(name).is_some());
-            self.cards.retain(|content| fleet.holds(content));
+        self.change(|state| {
+            let was_current = state.fleet.lose(link);
+            self.drop_forgotten(state);
             was_current
         })
     }
 
-    fn change<T>(&self, apply: impl FnOnce(&mut State) -> T) -> T {
+    pub(super) fn drop_forgotten(&self, State { fleet, members, .. }: &mut State) {
+        members.retain(|name, _| fleet.node(name).is_some());
+        self.cards.retain(|content| fleet.holds(content));
+    }
+
+    /// Wakes the requests that are waiting for a node.
+    pub(super) fn change<T>(&self, apply: impl FnOnce(&mut State) -> T) -> T {
         let result = apply(&mut self.lock());
         self.changed.send_replace(());
         result
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-pub(super) fn replica(model: &ModelStatus) -> Replica {
-    Replica {
-        model: model.name.clone(),
-        content: ContentHash(model.content_hash.as_str().into()),
-        state: match model.state() {
-            ModelState::Ready => ReplicaState::Ready,
-            ModelState::Restarting => ReplicaState::Restarting,
-            // A state from a newer node is one in which it gets no work.
-            ModelState::Loading | ModelState::Unspecified => ReplicaState::Loading,
-        },
-        plan: PlanHash(model.plan_hash.as_str().into()),
-        context: model.context,
-        slots: model.load.map_or(1, |load| load.slots),
+impl State {
+    pub fn channel(&self, node: &NodeName) -> Option<Channel> {
+        self.members.get(node).map(|member| member.channel.clone())
+    }
+
+    pub fn review_orders(&self) {
+        self.members.values().for_each(|member| member.review_orders(&self.fleet, &self.archive));
+    }
+
+    /// True if the status had news of an incident.
+    fn take_status(&mut self, node: &NodeName, status: NodeStatus) -> bool {
+        let Some(member) = self.members.get_mut(node) else { return false };
+        member.status = status;
+        let (generation, mut has_news) = (self.fleet.generation(), false);
+        for (model, incident) in member.incidents() {
+            let news = self.archive.file(node, &member.version, &model.name, incident);
+            has_news |= news.is_some();
+            if let Some(News::Closed(closing)) = news {
+                tracing::warn!("incident {} on {node} ended: {:?}", incident.id, closing.verdict);
+                self.fleet.close_incident(node, closing);
+            }
+        }
+        member.review_orders(&self.fleet, &self.archive);
+        if self.fleet.generation() != generation {
+            self.review_orders();
+        }
+        has_news
     }
 }

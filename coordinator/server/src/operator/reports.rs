@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: String,
     pub state: String,
+    /// The operator's: `drain` or `quarantine`.
+    pub hold: Option<String>,
     pub address: String,
     pub version: String,
     pub device: Option<DeviceReport>,
@@ -32,6 +34,14 @@ pub struct DeviceReport {
 pub struct ModelReport {
     pub name: String,
     pub state: String,
+    /// The state that the node would have with only this model, and no hold.
+    pub health: String,
+    pub reason: Option<String>,
+    /// What watches it, each with its state in words.
+    pub checks: BTreeMap<String, String>,
+    pub drills: Vec<String>,
+    /// Why it is on the CPU, if it was meant for a GPU.
+    pub cpu_fallback: Option<String>,
     pub content_hash: Option<String>,
     pub plan_hash: Option<String>,
     pub context: u32,
@@ -55,4 +65,67 @@ pub struct FaultReport {
     pub kind: String,
     pub detail: String,
     pub unix_millis: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IncidentSummary {
+    pub id: String,
+    pub node: String,
+    pub model: String,
+    pub fault: String,
+    /// `None` while it is open.
+    pub verdict: Option<String>,
+    pub kernel: Option<String>,
+    pub opened_unix_millis: u64,
+    /// What the operator has to do.
+    pub action: Option<String>,
+    pub drill: bool,
+}
+
+/// This is also an incident's record in the store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IncidentReport {
+    #[serde(flatten)]
+    pub summary: IncidentSummary,
+    pub revision: u64,
+    pub detail: String,
+    pub node_version: String,
+    pub device_class: String,
+    pub plan_hash: String,
+    /// The one that a `request` verdict names.
+    pub request_id: Option<String>,
+    pub remedy: Option<String>,
+    /// Whether a rule now has its kernel off for its model and class.
+    pub off_for_class: bool,
+    /// The share of generating speed that the remedy costs.
+    pub speed_cost: Option<f64>,
+    pub timeline: Vec<MomentReport>,
+    pub evidence: BTreeMap<String, String>,
+    pub experiments: Vec<ExperimentReport>,
+    pub requests_running: Vec<String>,
+    /// The latest of those served since the last good check.
+    pub requests_since_check: Vec<String>,
+    pub requests_since_check_count: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MomentReport {
+    pub unix_millis: u64,
+    pub what: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExperimentReport {
+    pub work: String,
+    pub kernels_off: Vec<String>,
+    pub runs: u32,
+    pub failures: u32,
+    pub steps: u64,
+}
+
+impl IncidentSummary {
+    /// An id goes into paths and the store's keys as it is.
+    pub(crate) fn is_id(text: &str) -> bool {
+        (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    }
 }

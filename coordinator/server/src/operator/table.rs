@@ -2,7 +2,7 @@
 
 use super::{ModelReport, NodeReport};
 
-const NOTHING: &str = "-";
+pub(super) const NOTHING: &str = "-";
 
 /// One line for each model of each node.
 pub fn nodes_table(nodes: &[NodeReport]) -> String {
@@ -18,6 +18,7 @@ pub fn nodes_table(nodes: &[NodeReport]) -> String {
         "RUNNING",
         "WAITING",
         "PLAN",
+        "CHECKS",
         "KERNELS OFF",
     ];
     let mut rows = vec![titles.map(String::from).to_vec()];
@@ -25,20 +26,30 @@ pub fn nodes_table(nodes: &[NodeReport]) -> String {
     for node in nodes {
         let device = node.device.as_ref().map_or(NOTHING, |device| &device.id);
         let start = [&node.name, &node.state, device].map(printable).to_vec();
+        if let Some(hold) = &node.hold {
+            let name = &node.name;
+            let note = format!("{name} is held by hand ({hold}): `lazaret nodes release {name}`");
+            notes += &(printable(&note) + "\n");
+        }
         if node.models.is_empty() {
             rows.push(start.clone());
         }
         for model in &node.models {
             rows.push([start.clone(), model_cells(model)].concat());
-            if model.state == "conflict" {
-                let (node, name) = (printable(&node.name), printable(&model.name));
-                notes += &format!(
-                    "{node} has other files than the fleet's {name}: give them an --alias.\n"
-                );
+            for note in model_notes(model) {
+                notes += &(printable(&format!("{}, {}: {note}", node.name, model.name)) + "\n");
             }
         }
     }
     align(&rows) + &notes
+}
+
+fn model_notes(model: &ModelReport) -> impl Iterator<Item = String> {
+    let conflict = "these are other files than the fleet's: give them an --alias";
+    ((model.state == "conflict").then(|| conflict.into()).into_iter())
+        .chain(model.reason.clone())
+        .chain(model.cpu_fallback.iter().map(|why| format!("it runs on the CPU: {why}")))
+        .chain(model.drills.iter().map(|drill| format!("drill: {drill}")))
 }
 
 fn model_cells(model: &ModelReport) -> Vec<String> {
@@ -52,7 +63,12 @@ fn model_cells(model: &ModelReport) -> Vec<String> {
     let off = if off.is_empty() { NOTHING.into() } else { off.join(", ") };
     let [context, running, waiting] =
         [model.context, model.running, model.waiting].map(|n| n.to_string());
-    [name, context, running, waiting, plan, off].iter().map(|cell| printable(cell)).collect()
+    let checks: Vec<_> = model.checks.keys().map(String::as_str).collect();
+    let checks = if checks.is_empty() { NOTHING.into() } else { checks.join(",") };
+    [name, context, running, waiting, plan, checks, off]
+        .iter()
+        .map(|cell| printable(cell))
+        .collect()
 }
 
 /// Names come from nodes and from model files, and must not steer the terminal.
@@ -62,7 +78,7 @@ pub(super) fn printable(text: &str) -> String {
     text.chars().map(show).collect()
 }
 
-fn align(rows: &[Vec<String>]) -> String {
+pub(super) fn align(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
     };

@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, Request};
 use futures_util::StreamExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use lazaret_server::{Config, Coordinator};
+use lazaret_server::{Config, Coordinator, operator};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 pub struct Server {
     pub url: String,
     pub stop: Option<oneshot::Sender<()>>,
+    running: JoinHandle<()>,
 }
 
 pub struct Response {
@@ -39,8 +40,22 @@ impl Server {
         adjust(&mut config);
         let coordinator = Coordinator::bind(config).await.unwrap();
         let (url, (stop, stopped)) = (coordinator.url(), oneshot::channel());
-        tokio::spawn(async { coordinator.run(async { drop(stopped.await) }).await.close().await });
-        Self { url, stop: Some(stop) }
+        let run = async { coordinator.run(async { drop(stopped.await) }).await.close().await };
+        Self { url, stop: Some(stop), running: tokio::spawn(run) }
+    }
+
+    pub async fn close(self) {
+        drop(self.stop);
+        soon(self.running).await.unwrap();
+    }
+
+    /// Does as the operator's commands do.
+    pub async fn operate<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(operator::Client) -> T + Send + 'static,
+    ) -> T {
+        let client = operator::Client::new(&self.url);
+        tokio::task::spawn_blocking(|| act(client)).await.unwrap()
     }
 
     pub async fn get(&self, path: &str) -> Response {

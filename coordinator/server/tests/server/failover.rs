@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use futures_util::future::select;
 use lazaret_proto::generate_reply::End;
 use lazaret_proto::{Finish, GenerateRequest, ModelState, RefusalKind};
 use serde_json::json;
@@ -50,13 +51,14 @@ async fn a_lone_nodes_requests_wait_for_its_engine_to_restart() {
 }
 
 #[tokio::test]
-async fn a_request_is_given_up_after_three_faults_with_no_token_between() {
-    let server = Server::start().await;
+async fn a_request_is_given_up_after_failures_with_no_token_between() {
+    let server = Server::with(|config| config.patience.faults = 3).await;
     let mut node = Puppet::ready(&server, "a").await;
     let response = server.chat(json!({}));
-    for text in ["", "", "x", "", ""] {
-        node.accept().await.say(text).crash();
+    for text in ["", "", "x", ""] {
+        node.accept().await.say(text);
     }
+    node.accept().await.crash();
     let response = response.await.unwrap();
     assert_eq!(response.status, 500);
     let message =
@@ -103,4 +105,35 @@ async fn an_answer_that_fills_a_small_context_goes_on_in_a_larger_one() {
     }
     let choice = &response.await.unwrap().json().await["choices"][0];
     assert_eq!([&choice["message"]["content"], &choice["finish_reason"]], ["abcd", "length"]);
+}
+
+#[tokio::test]
+async fn only_so_many_new_requests_wait_for_a_restart() {
+    let server = Server::with(|config| config.patience.waiting = 1).await;
+    let mut node = Puppet::ready(&server, "a").await;
+    node.report(ModelState::Restarting);
+    server.shows("a", "/models/0/state", "restarting").await;
+    let (refused, waiting) =
+        select(server.chat(json!({})), server.chat(json!({}))).await.into_inner();
+    let refused = refused.unwrap();
+    assert_eq!((refused.status, refused.header("retry-after")), (429, "1"));
+    node.report(ModelState::Ready);
+    node.accept().await.finish();
+    assert_eq!(waiting.await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn a_request_caught_twice_goes_on_alone_until_it_is_past_the_faults() {
+    let server = Server::start().await;
+    let mut node = Puppet::ready(&server, "a").await;
+    let response = server.chat(json!({}));
+    node.accept().await.say("1").crash();
+    node.accept().await.say("2").crash();
+    let alone = node.accept().await;
+    alone.say("34567890").is_cancelled().await;
+    let last = node.accept().await;
+    last.say("!").finish();
+    assert_eq!([alone.method, last.method], ["alone", "generate"]);
+    let answer = response.await.unwrap().json().await;
+    assert_eq!(answer["choices"][0]["message"]["content"], "1234567890!");
 }

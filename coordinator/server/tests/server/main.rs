@@ -2,9 +2,12 @@
 
 #![cfg(test)]
 
+mod audits;
 mod client;
 mod failover;
+mod incidents;
 mod joining;
+mod operating;
 mod puppet;
 mod routes;
 mod streams;

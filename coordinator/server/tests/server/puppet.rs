@@ -16,24 +16,31 @@ use crate::client::{Server, soon};
 
 pub const END_TOKEN: u32 = 256;
 
+type Reply<T> = Result<Response<T>, Status>;
+type Replies = UnboundedReceiverStream<Result<GenerateReply, Status>>;
+
 pub struct Puppet {
     pub hello: Hello,
     pub model: ModelStatus,
     pub cards_sent: Arc<AtomicU32>,
+    pub accusations: UnboundedReceiver<Accusation>,
     calls: UnboundedReceiver<Call>,
     link: Option<(UnboundedSender<NodeMessage>, Streaming<CoordinatorMessage>)>,
 }
 
 /// Dropping it ends the call with no last reply, as a node's death does.
 pub struct Call {
+    pub method: &'static str,
     pub request: GenerateRequest,
     replies: UnboundedSender<Result<GenerateReply, Status>>,
 }
 
+#[derive(Clone)]
 struct Service {
     instance: u64,
     cards_sent: Arc<AtomicU32>,
     calls: UnboundedSender<Call>,
+    accused: UnboundedSender<Accusation>,
 }
 
 impl Puppet {
@@ -42,8 +49,9 @@ impl Puppet {
         let port = listener.local_addr().unwrap().port();
         let (instance, cards_sent) = (port.into(), Arc::<AtomicU32>::default());
         let (sender, calls) = unbounded_channel();
-        let service = Service { instance, cards_sent: cards_sent.clone(), calls: sender };
-        tokio::spawn(serve_node(listener, service, std::future::pending()));
+        let (accused, accusations) = unbounded_channel();
+        let service = Service { instance, cards_sent: cards_sent.clone(), calls: sender, accused };
+        tokio::spawn(serve_node_with_care(listener, service, std::future::pending()));
         let hello = Hello {
             protocol: PROTOCOL,
             oldest_protocol: OLDEST_PROTOCOL,
@@ -59,7 +67,7 @@ impl Puppet {
             context: 100,
             ..ModelStatus::default()
         };
-        Self { hello, model, cards_sent, calls, link: None }
+        Self { hello, model, cards_sent, accusations, calls, link: None }
     }
 
     pub async fn ready(server: &Server, name: &str) -> Self {
@@ -87,6 +95,26 @@ impl Puppet {
     /// Waits for the coordinator's next message.
     pub async fn hear(&mut self) -> Result<(), Status> {
         soon(self.link.as_mut().unwrap().1.message()).await.map(drop)
+    }
+
+    /// Skips orders until some are as wanted.
+    pub async fn is_ordered(&mut self, wanted: impl Fn(&Orders) -> bool) -> Orders {
+        loop {
+            let message = soon(self.link.as_mut().unwrap().1.message()).await.unwrap().unwrap();
+            match message.body {
+                Some(coordinator_message::Body::Orders(orders)) if wanted(&orders) => {
+                    return orders;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn stand(&mut self, standing: Standing, incidents: Vec<Incident>) {
+        self.model.device = Some(Device { class: "class".into(), ..Device::default() });
+        let health = self.model.health.get_or_insert_default();
+        (health.standing, health.incidents) = (standing.into(), incidents);
+        self.report(ModelState::Ready);
     }
 
     pub fn report(&mut self, state: ModelState) {
@@ -135,12 +163,22 @@ impl Call {
     }
 
     pub fn crash(&self) {
-        let kind = FaultKind::Crash.into();
-        self.end(End::Fault(Fault { kind, detail: "it was killed".into(), unix_millis: 0 }));
+        static FAULTS: AtomicU32 = AtomicU32::new(0);
+        let (kind, unix_millis) = (FaultKind::Crash.into(), FAULTS.fetch_add(1, Ordering::Relaxed));
+        let detail = "it was killed".into();
+        self.end(End::Fault(Fault { kind, detail, unix_millis: unix_millis.into() }));
     }
 
     pub fn end(&self, end: End) {
         self.send(GenerateReply { end: Some(end), ..Default::default() });
+    }
+
+    /// For a call that may have been cancelled already.
+    pub async fn is_cancelled_after(&self, text: &str) {
+        let tokens = text.bytes().map(|byte| Token { id: byte.into(), ..Token::default() });
+        let _ =
+            self.replies.send(Ok(GenerateReply { tokens: tokens.collect(), ..Default::default() }));
+        self.is_cancelled().await;
     }
 
     pub async fn is_cancelled(&self) {
@@ -150,7 +188,7 @@ impl Call {
 
 #[tonic::async_trait]
 impl node_server::Node for Service {
-    type GenerateStream = UnboundedReceiverStream<Result<GenerateReply, Status>>;
+    type GenerateStream = Replies;
 
     async fn identify(&self, _: Request<IdentifyRequest>) -> Result<Response<Identity>, Status> {
         Ok(Identity { instance: self.instance, ..Identity::default() }.into())
@@ -175,12 +213,45 @@ impl node_server::Node for Service {
         }))
     }
 
-    async fn generate(
-        &self,
-        request: Request<GenerateRequest>,
-    ) -> Result<Response<Self::GenerateStream>, Status> {
+    async fn generate(&self, request: Request<GenerateRequest>) -> Reply<Replies> {
+        self.take("generate", request)
+    }
+}
+
+#[tonic::async_trait]
+impl care_server::Care for Service {
+    type ReplayStream = Replies;
+    type GenerateAloneStream = Replies;
+
+    async fn replay(&self, request: Request<GenerateRequest>) -> Reply<Replies> {
+        self.take("replay", request)
+    }
+
+    async fn generate_alone(&self, request: Request<GenerateRequest>) -> Reply<Replies> {
+        self.take("alone", request)
+    }
+
+    async fn accuse(&self, request: Request<Accusation>) -> Reply<Done> {
+        self.accused.send(request.into_inner()).unwrap();
+        Ok(Done {}.into())
+    }
+
+    async fn retry(&self, _: Request<RetryRequest>) -> Reply<Done> {
+        Ok(Done {}.into())
+    }
+
+    async fn drill(&self, request: Request<DrillRequest>) -> Reply<Done> {
+        match request.get_ref().kind() {
+            DrillKind::Clear => Ok(Done {}.into()),
+            _ => Err(Status::permission_denied("start it with --allow-drills")),
+        }
+    }
+}
+
+impl Service {
+    fn take(&self, method: &'static str, request: Request<GenerateRequest>) -> Reply<Replies> {
         let (replies, outgoing) = unbounded_channel();
-        let call = Call { request: request.into_inner(), replies };
+        let call = Call { method, request: request.into_inner(), replies };
         self.calls.send(call).map_err(|_| Status::unavailable("the puppet is gone"))?;
         Ok(UnboundedReceiverStream::new(outgoing).into())
     }

@@ -57,6 +57,7 @@ async fn a_whole_answer_has_openais_shape_and_names_its_node_and_plan() {
         "usage": {
             "prompt_tokens": 2, "completion_tokens": 2, "total_tokens": 4,
             "prompt_tokens_details": { "cached_tokens": 1 },
+            "completion_tokens_details": { "reasoning_tokens": 0 },
         },
     });
     assert_eq!(body, expected);
