@@ -1,5 +1,7 @@
 //! The options that `serve`, `node`, `plan` and `bench` share.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -36,6 +38,9 @@ pub struct NodeOptions {
     /// Replaces the model's RoPE scaling: none, linear:FACTOR or yarn:FACTOR[:ORIGINAL_CONTEXT]
     #[arg(long, value_name = "SCALING")]
     rope_scaling: Option<RopeOverride>,
+    /// A Jinja chat template to use in place of the model's own
+    #[arg(long, value_name = "FILE", value_parser = template)]
+    chat_template: Option<String>,
     /// A step that takes longer is a hang [default: 30 on a GPU, 600 on the CPU]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     step_timeout: Option<u64>,
@@ -58,6 +63,16 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("write a number from 0.001 to 10000000")
 }
 
+/// Read once, so that an engine that restarts has the same template and the same content hash.
+fn template(path: &str) -> io::Result<String> {
+    const LONGEST: u64 = 1 << 20;
+    let mut text = String::new();
+    if File::open(path)?.take(LONGEST + 1).read_to_string(&mut text)? as u64 > LONGEST {
+        return Err(io::Error::other("it is over 1 MiB, too long for a template"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
 impl NodeOptions {
     /// None only for a user with no home.
     pub fn data_dir(&self) -> Option<PathBuf> {
@@ -77,6 +92,7 @@ impl NodeOptions {
             threads: self.threads.map(Into::into),
             kv: KvRequest { context, tokens },
             rope_scaling: self.rope_scaling,
+            chat_template: self.chat_template.clone(),
         })
     }
 

@@ -25,6 +25,8 @@ pub struct Options {
     pub threads: Option<usize>,
     pub kv: KvRequest,
     pub rope_scaling: Option<RopeOverride>,
+    /// The text of a template, in place of all the model's own.
+    pub chat_template: Option<String>,
 }
 
 /// Where a MODEL of the command line is, once any download has ended.
@@ -34,6 +36,11 @@ pub fn fetch(model: &str) -> Result<PathBuf, HubError> {
 
 impl Options {
     pub fn read(&self, path: &Path) -> Result<Model, ModelError> {
-        Model::open(path, &LoadOptions { rope_scaling: self.rope_scaling })
+        let mut model = Model::open(path, &LoadOptions { rope_scaling: self.rope_scaling })?;
+        if let Some(template) = &self.chat_template {
+            model.card.chat_template = Some(template.clone());
+            model.card.tool_chat_template = None;
+        }
+        Ok(model)
     }
 }
