@@ -31,6 +31,8 @@ const EMBEDDED: &[(&str, &str)] = embed![
     "include/rope.glsl",
     "include/route.glsl",
     "include/sample.glsl",
+    "include/split_matrices.glsl",
+    "include/split_threads.glsl",
     "include/weights.glsl",
     "plain/add.comp",
     "plain/attention.comp",
@@ -79,14 +81,17 @@ impl Library {
     /// The built-in sources. Those that `folder` also has, at the same place as in `shaders/`, are
     /// taken from there: a kernel's author can then try a change with no build.
     pub fn new(folder: Option<&Path>) -> Result<Self, ShaderError> {
-        let unreadable = |path: &Path, source| ShaderError::Unreadable { path: path.into(), source };
+        let unreadable =
+            |path: &Path, source| ShaderError::Unreadable { path: path.into(), source };
         if let Some(folder) = folder {
             folder.read_dir().map_err(|error| unreadable(folder, error))?;
         }
         let mut files = BTreeMap::new();
         for &(path, embedded) in EMBEDDED {
             let text = match folder.map(|folder| folder.join(path)).filter(|path| path.exists()) {
-                Some(path) => std::fs::read_to_string(&path).map_err(|error| unreadable(&path, error))?,
+                Some(path) => {
+                    std::fs::read_to_string(&path).map_err(|error| unreadable(&path, error))?
+                }
                 None => embedded.to_owned(),
             };
             let parameters = parameters(&text);
@@ -106,10 +111,13 @@ impl Library {
     /// SPIR-V for Vulkan 1.2.
     pub fn compile(&self, shader: &Shader) -> Result<Vec<u32>, ShaderError> {
         let rejected = |log: String| ShaderError::Rejected { file: shader.file, log };
-        let compiler = Compiler::acquire().ok_or_else(|| rejected("glslang did not start".into()))?;
+        let compiler =
+            Compiler::acquire().ok_or_else(|| rejected("glslang did not start".into()))?;
         let source = ShaderSource::from(shader.preamble());
-        let target =
-            Target::Vulkan { version: VulkanVersion::Vulkan1_2, spirv_version: SpirvVersion::SPIRV1_5 };
+        let target = Target::Vulkan {
+            version: VulkanVersion::Vulkan1_2,
+            spirv_version: SpirvVersion::SPIRV1_5,
+        };
         let options = CompilerOptions { target, ..CompilerOptions::default() };
         let mut includes = Includes(self);
         let no_defines = None::<&[(&str, Option<&str>)]>;

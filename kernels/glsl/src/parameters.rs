@@ -16,7 +16,8 @@ pub struct Parameter {
 
 /// The members of the source's push constant block, each of which is a `uint` or a buffer.
 pub(crate) fn parameters(source: &str) -> Vec<Parameter> {
-    let lines = source.lines().skip_while(|line| !line.starts_with("layout(push_constant)")).skip(1);
+    let lines =
+        source.lines().skip_while(|line| !line.starts_with("layout(push_constant)")).skip(1);
     let mut all = Vec::new();
     let mut end = 0_usize;
     for line in lines.take_while(|line| !line.starts_with('}')) {
@@ -45,9 +46,14 @@ mod tests {
     fn members_get_the_offsets_of_std430() {
         let source = "// A note.\nlayout(push_constant) uniform Parameters {\n    uint rows;\n    \
                       Floats a, b; // Two; of them.\n    OutWords result;\n} p;\nuint other;\n";
-        let found: Vec<_> = parameters(source).into_iter().map(|p| (p.name, p.kind, p.offset)).collect();
-        let expected =
-            [("rows", Count, 0), ("a", ReadOnlyBuffer, 8), ("b", ReadOnlyBuffer, 16), ("result", WritableBuffer, 24)];
+        let found: Vec<_> =
+            parameters(source).into_iter().map(|p| (p.name, p.kind, p.offset)).collect();
+        let expected = [
+            ("rows", Count, 0),
+            ("a", ReadOnlyBuffer, 8),
+            ("b", ReadOnlyBuffer, 16),
+            ("result", WritableBuffer, 24),
+        ];
         assert_eq!(found, expected.map(|(name, kind, offset)| (name.to_owned(), kind, offset)));
     }
 }

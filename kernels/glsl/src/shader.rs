@@ -28,7 +28,8 @@ impl Shader {
 
     /// The text that the compiler is given: the constants, the prelude, and then the file.
     pub(crate) fn preamble(&self) -> String {
-        let mut text = "#version 460\n#extension GL_GOOGLE_include_directive : require\n".to_owned();
+        let mut text =
+            "#version 460\n#extension GL_GOOGLE_include_directive : require\n".to_owned();
         let mut define = |name: &dyn std::fmt::Display, value: &dyn std::fmt::Display| {
             let _ = writeln!(text, "#define {name} {value}");
         };

@@ -68,7 +68,10 @@ mod tests {
     #[test]
     fn a_misspelt_kernel_is_refused_with_the_nearest_name() {
         let error = Flags::default().apply("decode_spilt=off").unwrap_err();
-        assert_eq!(error.to_string(), "there is no kernel \"decode_spilt\": did you mean decode_split?");
+        assert_eq!(
+            error.to_string(),
+            "there is no kernel \"decode_spilt\": did you mean decode_split?"
+        );
     }
 
     #[test]

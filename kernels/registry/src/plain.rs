@@ -7,7 +7,15 @@ const fn plain(
     covers: &'static [crate::Covers],
     summary: &'static str,
 ) -> Variant {
-    Variant { name, summary, stages: Stage::ALL, covers, needs: &[], builds_on: None, fallback: None }
+    Variant {
+        name,
+        summary,
+        stages: Stage::ALL,
+        covers,
+        needs: &[],
+        builds_on: None,
+        fallback: None,
+    }
 }
 
 pub(crate) const PLAIN: &[Variant] = &[

@@ -20,7 +20,7 @@ use lazaret_vulkan::{Overrides, VulkanBackend, VulkanOptions, devices};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const LIMIT: Duration = Duration::from_secs(600);
-const MEASURED: Duration = Duration::from_millis(120);
+const MEASURED: Duration = Duration::from_millis(50);
 
 struct Sweep {
     backend: VulkanBackend,
@@ -33,7 +33,8 @@ fn main() -> Result<()> {
     let graph = Model::open(Path::new(&path), &LoadOptions::default())?.graph;
     let index = devices()?.first().ok_or("there is no GPU")?.index;
     let started = Instant::now();
-    let backend = VulkanBackend::open(graph.clone(), &VulkanOptions { index, ..Default::default() })?;
+    let backend =
+        VulkanBackend::open(graph.clone(), &VulkanOptions { index, ..Default::default() })?;
     println!("== {path} on {}, loaded in {:.2?}", backend.device().name, started.elapsed());
     let mut sweep = Sweep { backend, vocab: graph.vocab as u64, sampling: Sampling::GREEDY };
     sweep.fill_cache()?;
@@ -49,7 +50,8 @@ fn main() -> Result<()> {
 impl Sweep {
     fn line(&mut self, line: &str) -> Result<()> {
         let (words, tuning) = line.split_at(line.find('{').unwrap_or(line.len()));
-        let (cases, settings): (Vec<_>, Vec<_>) = words.split_whitespace().partition(|word| word.contains('@'));
+        let (cases, settings): (Vec<_>, Vec<_>) =
+            words.split_whitespace().partition(|word| word.contains('@'));
         let values = |key| settings.iter().filter_map(move |word| word.strip_prefix(key));
         let mut flags = Flags::default();
         values("off=").try_for_each(|name| flags.set(name, false))?;
@@ -67,7 +69,11 @@ impl Sweep {
         for case in cases {
             let steps = [self.step(case, 0)?, self.step(case, 1)?];
             let seconds = self.time(&steps)?;
-            report += &format!("{case} {:.0}/s {:.0}us | ", steps[0].rows() as f64 / seconds, seconds * 1e6);
+            report += &format!(
+                "{case} {:.0}/s {:.0}us | ",
+                steps[0].rows() as f64 / seconds,
+                seconds * 1e6
+            );
             if settings.contains(&"profile") {
                 self.profile(case, &steps)?;
             }
@@ -83,7 +89,11 @@ impl Sweep {
         Span {
             slot: Slot(stream as u32),
             start,
-            input: Input::Tokens((0..rows).map(|row| TokenId((random.random_bits(row) % self.vocab) as u32)).collect()),
+            input: Input::Tokens(
+                (0..rows)
+                    .map(|row| TokenId((random.random_bits(row) % self.vocab) as u32))
+                    .collect(),
+            ),
             pages: (0..own).map(|page| PageId(((stream * own + page) % all) as u32)).collect(),
             want: Want::Token(Draw::from(random)),
         }
@@ -95,7 +105,10 @@ impl Sweep {
         let (count, depth) = (if count.is_empty() { 1 } else { count.parse()? }, depth.parse()?);
         Ok(match kind {
             "pp" => Step { role: Role::Prompt, spans: vec![self.span(0, depth, count, seed)] },
-            _ => Step { role: Role::Generated, spans: (0..count).map(|i| self.span(i, depth, 1, seed)).collect() },
+            _ => Step {
+                role: Role::Generated,
+                spans: (0..count).map(|i| self.span(i, depth, 1, seed)).collect(),
+            },
         })
     }
 
@@ -105,7 +118,11 @@ impl Sweep {
         let pages = prompt_rows / PAGE_TOKENS;
         let wanted = std::env::var("SWEEP_TOKENS").map_or(Ok(8192), |tokens| tokens.parse())?;
         for stream in 0..capacity.pages.min(wanted / PAGE_TOKENS) / pages {
-            let span = Span { slot: Slot(0), want: Want::Nothing, ..self.span(stream, 0, pages * PAGE_TOKENS, 9) };
+            let span = Span {
+                slot: Slot(0),
+                want: Want::Nothing,
+                ..self.span(stream, 0, pages * PAGE_TOKENS, 9)
+            };
             self.backend.run(&Step { role: Role::Prompt, spans: vec![span] }, LIMIT)?;
         }
         Ok(())
@@ -138,8 +155,14 @@ impl Sweep {
         self.backend.set_profiling(false);
         ran?;
         for (label, usage) in self.backend.take_usage() {
-            let (each, rate) = (usage.seconds * 1e6 / usage.dispatches as f64, usage.bytes as f64 / usage.seconds / 1e9);
-            println!("  {case} {label:<48} {:>3} x {each:>7.1}us {rate:>5.0}GB/s", usage.dispatches / RUNS as u64);
+            let (each, rate) = (
+                usage.seconds * 1e6 / usage.dispatches as f64,
+                usage.bytes as f64 / usage.seconds / 1e9,
+            );
+            println!(
+                "  {case} {label:<48} {:>3} x {each:>7.1}us {rate:>5.0}GB/s",
+                usage.dispatches / RUNS as u64
+            );
         }
         Ok(())
     }

@@ -123,8 +123,14 @@ impl VulkanBackend {
     fn all_parts(&self) -> Vec<Part> {
         let classes = |most: usize| (0..=most.next_power_of_two().ilog2()).map(|power| 1 << power);
         let mut parts = Vec::new();
-        for (role, replays) in [(Role::Prompt, true), (Role::Generated, false), (Role::Generated, true)] {
-            parts.extend(classes(self.limits.rows(role)).map(|rows| Part::Body { role, rows, replays }));
+        for (role, replays) in
+            [(Role::Prompt, true), (Role::Generated, false), (Role::Generated, true)]
+        {
+            parts.extend(classes(self.limits.rows(role)).map(|rows| Part::Body {
+                role,
+                rows,
+                replays,
+            }));
         }
         for gathered in [false, true] {
             parts.extend(classes(self.limits.outputs).map(|rows| Part::Head { rows, gathered }));
@@ -135,7 +141,12 @@ impl VulkanBackend {
 }
 
 /// The limits with which the model fits on the device.
-fn fit(graph: &Graph, physical: &Physical, target: &Target, kv: KvRequest) -> Result<Limits, LoadError> {
+fn fit(
+    graph: &Graph,
+    physical: &Physical,
+    target: &Target,
+    kv: KvRequest,
+) -> Result<Limits, LoadError> {
     let mut limits = Limits {
         capacity: Capacity { context: 0, pages: 0 },
         prompt_rows: target.tuning.prompt_rows,
@@ -154,7 +165,9 @@ fn fit(graph: &Graph, physical: &Physical, target: &Target, kv: KvRequest) -> Re
     let sizes = Placement::sizes(graph, &limits);
     for (tensor, &bytes) in graph.tensors.iter().zip(&sizes) {
         // Floats are indexed 16 bytes at a time.
-        let most = physical.max_allocation.min(INDEXABLE * if tensor.kind.is_quantised() { 1 } else { 16 });
+        let most = physical
+            .max_allocation
+            .min(INDEXABLE * if tensor.kind.is_quantised() { 1 } else { 16 });
         if bytes > most {
             return Err(LoadError::Unsupported(format!(
                 "{:?} takes {bytes} bytes, and a tensor on {name} can take {most}: choose a smaller quantisation",
@@ -169,7 +182,11 @@ fn fit(graph: &Graph, physical: &Physical, target: &Target, kv: KvRequest) -> Re
         free: physical.free_bytes().min(fixed + most_cache),
         fixed,
         // Other devices take their memory from the host, which has other uses for it.
-        preferred_tokens: if physical.kind == Kind::Discrete { PREFERRED_TOKENS } else { PREFERRED_TOKENS / 8 },
+        preferred_tokens: if physical.kind == Kind::Discrete {
+            PREFERRED_TOKENS
+        } else {
+            PREFERRED_TOKENS / 8
+        },
     };
     limits.capacity = kv.fit(graph, &name, memory)?;
     Ok(limits)
@@ -178,7 +195,9 @@ fn fit(graph: &Graph, physical: &Physical, target: &Target, kv: KvRequest) -> Re
 fn row_work(graph: &Graph) -> usize {
     let work = |op: &Op| match op {
         Op::MatMul(product) | Op::ExpertMatMul(product) => {
-            graph.width(product.input) * graph.width(product.out) * graph.vectors_per_row(product.out)
+            graph.width(product.input)
+                * graph.width(product.out)
+                * graph.vectors_per_row(product.out)
         }
         _ => 0,
     };
@@ -212,7 +231,12 @@ impl Backend for VulkanBackend {
         if self.device.physical.kind == Kind::Software {
             return Ok(());
         }
-        let context = Context { graph: &self.graph, plan: &self.plan, placement: &self.placement, target: &self.target };
+        let context = Context {
+            graph: &self.graph,
+            plan: &self.plan,
+            placement: &self.placement,
+            target: &self.target,
+        };
         self.programs.get(context, &self.all_parts()).map(drop)
     }
 
@@ -222,23 +246,30 @@ impl Backend for VulkanBackend {
         if self.frames[self.next].is_busy() {
             return Err(Fault::BadStep("too many steps are in flight".into()));
         }
-        let context = Context { graph, plan: &self.plan, placement: &self.placement, target: &self.target };
+        let context =
+            Context { graph, plan: &self.plan, placement: &self.placement, target: &self.target };
         let description = Description::new(step, graph.vocab, context.tile_rows());
         let longest = step.spans.iter().map(Span::end).max().unwrap_or(0);
         let splits = if step.role == Role::Generated { longest.div_ceil(PAGE_TOKENS) } else { 1 };
         let counts = description.counts(splits.min(context.splits()));
 
         let replays = step.role == Role::Prompt || counts.rows > step.spans.len();
-        let mut parts = vec![Part::Body { role: step.role, rows: counts.rows.next_power_of_two(), replays }];
+        let mut parts =
+            vec![Part::Body { role: step.role, rows: counts.rows.next_power_of_two(), replays }];
         if counts.outputs > 0 {
-            parts.push(Part::Head { rows: counts.outputs.next_power_of_two(), gathered: counts.outputs < counts.rows });
+            parts.push(Part::Head {
+                rows: counts.outputs.next_power_of_two(),
+                gathered: counts.outputs < counts.rows,
+            });
         }
         parts.extend(description.passes.map(Part::Sample));
 
         let attended: usize = step.spans.iter().map(|span| span.rows() * span.end()).sum();
         let shape = graph.attention;
-        let work = counts.rows * self.row_work + attended * shape.layers * shape.heads * shape.head_dim * 2;
-        let expected: Vec<_> = step.spans.iter().map(|span| Expected::of(span, graph.vocab)).collect();
+        let work = counts.rows * self.row_work
+            + attended * shape.layers * shape.heads * shape.head_dim * 2;
+        let expected: Vec<_> =
+            step.spans.iter().map(|span| Expected::of(span, graph.vocab)).collect();
         let residual = match counts.outputs < counts.rows {
             true => self.placement.gathered,
             false => self.placement.values[graph.residual.0].floats,
@@ -247,9 +278,15 @@ impl Backend for VulkanBackend {
             shape: Shape {
                 parts,
                 counts,
-                submissions: work.div_ceil(self.target.tuning.submission_work * 1_000_000_000).max(1),
-                copies_logits: expected.iter().any(|expected| matches!(expected, Expected::Logits { .. })),
-                copies_residual: expected.iter().any(|expected| matches!(expected, Expected::Embedding)),
+                submissions: work
+                    .div_ceil(self.target.tuning.submission_work * 1_000_000_000)
+                    .max(1),
+                copies_logits: expected
+                    .iter()
+                    .any(|expected| matches!(expected, Expected::Logits { .. })),
+                copies_residual: expected
+                    .iter()
+                    .any(|expected| matches!(expected, Expected::Embedding)),
                 profiled: self.profiling,
             },
             description,

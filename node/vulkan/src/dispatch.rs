@@ -22,9 +22,16 @@ pub(crate) struct Counts {
 pub(crate) enum Extent {
     Fixed(usize),
     /// The rows, `times` over, in groups of `per`.
-    Rows { times: usize, per: usize },
+    Rows {
+        times: usize,
+        per: usize,
+    },
     /// The most groups of `per` that the rows' choices among `experts` can make.
-    ExpertGroups { used: usize, per: usize, experts: usize },
+    ExpertGroups {
+        used: usize,
+        per: usize,
+        experts: usize,
+    },
     Tiles,
     Splits,
     Staged,
@@ -113,7 +120,11 @@ pub(crate) enum Traffic {
     None,
     Weights(u64),
     /// Each row reads `used` of `experts`, which are `bytes` in all.
-    Experts { bytes: u64, used: usize, experts: usize },
+    Experts {
+        bytes: u64,
+        used: usize,
+        experts: usize,
+    },
     PerCachedToken(u64),
 }
 
@@ -203,7 +214,8 @@ impl Dispatch {
 pub(crate) fn barriers(dispatches: &[Dispatch]) -> Vec<bool> {
     let mut running = 0;
     let needs_one = |(index, dispatch): (usize, &Dispatch)| {
-        let needed = index == 0 || dispatches[running..index].iter().any(|other| dispatch.conflicts_with(other));
+        let needed = index == 0
+            || dispatches[running..index].iter().any(|other| dispatch.conflicts_with(other));
         if needed {
             running = index;
         }

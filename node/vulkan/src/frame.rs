@@ -114,11 +114,17 @@ impl Frame {
         let idle = || Fault::BadStep("no step is in flight".into());
         let (shape, expected) = self.in_flight.take().ok_or_else(idle)?;
         self.pool.wait(limit)?;
-        if let Some(Recording { timestamps: Some(timestamps), seconds, .. }) = self.recordings.get_mut(&shape) {
+        if let Some(Recording { timestamps: Some(timestamps), seconds, .. }) =
+            self.recordings.get_mut(&shape)
+        {
             seconds.iter_mut().zip(timestamps.intervals()?).for_each(|(sum, more)| *sum += more);
         }
-        let logits = self.logits.as_mut().map_or(&[][..], |logits| bytemuck::cast_slice(logits.bytes()));
-        let (results, residual) = (bytemuck::cast_slice(self.results.bytes()), bytemuck::cast_slice(self.residual.bytes()));
+        let logits =
+            self.logits.as_mut().map_or(&[][..], |logits| bytemuck::cast_slice(logits.bytes()));
+        let (results, residual) = (
+            bytemuck::cast_slice(self.results.bytes()),
+            bytemuck::cast_slice(self.residual.bytes()),
+        );
         Ok(Returned { results, logits, residual }.outputs(&expected, self.vocab, &self.embedder))
     }
 
@@ -151,10 +157,14 @@ impl Frame {
             Part::Body { .. } => counts,
             Part::Head { .. } | Part::Sample(_) => Counts { rows: counts.outputs, ..counts },
         };
-        let programs: Vec<_> = programs.into_iter().zip(job.shape.parts.iter().map(seen_by)).collect();
+        let programs: Vec<_> =
+            programs.into_iter().zip(job.shape.parts.iter().map(seen_by)).collect();
         let commands: Vec<_> = commands(&programs).enumerate().collect();
-        let timestamps = profiled.then(|| Timestamps::new(&self.device, commands.len() as u32 + 1)).transpose()?;
-        let (host_step, step, results) = (self.host_step.address, self.step.address, self.results.address);
+        let timestamps = profiled
+            .then(|| Timestamps::new(&self.device, commands.len() as u32 + 1))
+            .transpose()?;
+        let (host_step, step, results) =
+            (self.host_step.address, self.step.address, self.results.address);
         let address = |place| match place {
             Place::Device(region) => region.address,
             Place::HostStep => host_step,
@@ -175,7 +185,10 @@ impl Frame {
                     if command.after_barrier || profiled {
                         recorder.barrier();
                     }
-                    timestamps.iter().filter(|_| index == 0).for_each(|series| recorder.mark(series, 0));
+                    timestamps
+                        .iter()
+                        .filter(|_| index == 0)
+                        .for_each(|series| recorder.mark(series, 0));
                     command.record(recorder, counts, address);
                     timestamps.iter().for_each(|series| recorder.mark(series, index as u32 + 1));
                     if index + 1 < commands.len() {
@@ -210,7 +223,9 @@ impl Frame {
         for recording in self.recordings.values_mut().filter(|recording| recording.runs > 0) {
             let runs = std::mem::take(&mut recording.runs);
             let cached_tokens = std::mem::take(&mut recording.cached_tokens) / runs as usize;
-            for ((command, counts), seconds) in commands(&recording.programs).zip(&mut recording.seconds) {
+            for ((command, counts), seconds) in
+                commands(&recording.programs).zip(&mut recording.seconds)
+            {
                 let usage = self.usage.entry(command.label.clone()).or_default();
                 usage.dispatches += runs;
                 usage.seconds += std::mem::take(seconds);
@@ -221,5 +236,7 @@ impl Frame {
 }
 
 fn commands(programs: &[(Program, Counts)]) -> impl Iterator<Item = (&Command, &Counts)> {
-    programs.iter().flat_map(|(program, counts)| program.iter().map(move |command| (command, counts)))
+    programs
+        .iter()
+        .flat_map(|(program, counts)| program.iter().map(move |command| (command, counts)))
 }

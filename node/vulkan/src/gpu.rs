@@ -39,7 +39,8 @@ impl Default for Overrides {
 pub fn devices() -> Result<Vec<Gpu>, LoadError> {
     let mut all: Vec<_> = Physical::all(Instance::get(false)?)?.into_iter().enumerate().collect();
     all.retain(|(index, physical)| {
-        let lacks = physical.lacks.inspect(|what| tracing::warn!("{}", unusable(*index, physical, what)));
+        let lacks =
+            physical.lacks.inspect(|what| tracing::warn!("{}", unusable(*index, physical, what)));
         lacks.is_none()
     });
     all.sort_by_key(|(_, physical)| physical.kind);
@@ -54,9 +55,12 @@ pub fn devices() -> Result<Vec<Gpu>, LoadError> {
 pub(crate) fn find(index: usize, validate: bool) -> Result<Physical, LoadError> {
     let all = Physical::all(Instance::get(validate)?)?;
     let Some(physical) = all.get(index) else {
-        let names = all.iter().enumerate().map(|(i, physical)| format!("vulkan:{i} ({})", physical.name));
+        let names =
+            all.iter().enumerate().map(|(i, physical)| format!("vulkan:{i} ({})", physical.name));
         let names = names.collect::<Vec<_>>().join(", ");
-        return Err(LoadError::NoDevice(format!("there is no vulkan:{index}: Vulkan lists [{names}]")));
+        return Err(LoadError::NoDevice(format!(
+            "there is no vulkan:{index}: Vulkan lists [{names}]"
+        )));
     };
     match physical.lacks {
         Some(what) => Err(LoadError::NoDevice(unusable(index, physical, what))),
@@ -65,7 +69,10 @@ pub(crate) fn find(index: usize, validate: bool) -> Result<Physical, LoadError> 
 }
 
 fn unusable(index: usize, physical: &Physical, lacks: &str) -> String {
-    format!("vulkan:{index} ({}) cannot be used: it lacks {lacks}; a newer driver may help", physical.name)
+    format!(
+        "vulkan:{index} ({}) cannot be used: it lacks {lacks}; a newer driver may help",
+        physical.name
+    )
 }
 
 /// All that decides which shaders a plan becomes.
@@ -79,12 +86,18 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(crate) fn new(index: usize, physical: &Physical, overrides: &Overrides) -> Result<Self, LoadError> {
+    pub(crate) fn new(
+        index: usize,
+        physical: &Physical,
+        overrides: &Overrides,
+    ) -> Result<Self, LoadError> {
         let changes = overrides.tuning.as_deref().unwrap_or("{}");
-        let tuning = (Tuning::of(physical).changed(changes))
-            .map_err(|flaw| LoadError::Unsupported(format!("LAZARET_VULKAN_TUNING is wrong: {flaw}")))?;
-        let library = Library::new(overrides.shaders.as_deref())
-            .map_err(|error| LoadError::Unsupported(format!("LAZARET_VULKAN_SHADERS is wrong: {error}")))?;
+        let tuning = (Tuning::of(physical).changed(changes)).map_err(|flaw| {
+            LoadError::Unsupported(format!("LAZARET_VULKAN_TUNING is wrong: {flaw}"))
+        })?;
+        let library = Library::new(overrides.shaders.as_deref()).map_err(|error| {
+            LoadError::Unsupported(format!("LAZARET_VULKAN_SHADERS is wrong: {error}"))
+        })?;
         let offered = physical.capabilities;
         let capabilities = Capabilities {
             subgroup: if tuning.subgroups { offered.subgroup } else { 1 },
@@ -100,10 +113,19 @@ impl Target {
             backend: BackendKind::Vulkan,
             id: format!("vulkan:{index}"),
             name: physical.name.clone(),
-            class: format!("vulkan {:04x}:{:04x} {}", physical.vendor, physical.model, physical.driver),
+            class: format!(
+                "vulkan {:04x}:{:04x} {}",
+                physical.vendor, physical.model, physical.driver
+            ),
             features: capabilities.matrices.map(|_| Feature::Matrices).into_iter().collect(),
             constants: format!("{capabilities:?} {tuning:?} {}", sources.finalize()),
         };
-        Ok(Self { device, capabilities, tuning, library, software: physical.kind == Kind::Software })
+        Ok(Self {
+            device,
+            capabilities,
+            tuning,
+            library,
+            software: physical.kind == Kind::Software,
+        })
     }
 }

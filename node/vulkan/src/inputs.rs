@@ -5,7 +5,8 @@
 //! rows for attention, and the tables: each sequence's pages, adjustments and mask.
 
 use lazaret_backend::{
-    Draw, Embedder, Input, MAX_TOP_LOGPROBS, Output, PAGE_TOKENS, Sampled, Sampling, Span, Step, TokenId, Want,
+    Draw, Embedder, Input, MAX_TOP_LOGPROBS, Output, PAGE_TOKENS, Sampled, Sampling, Span, Step,
+    TokenId, Want,
 };
 
 use crate::dispatch::{Counts, Section};
@@ -64,7 +65,9 @@ impl Description {
                 this.rows.extend([token, position as u32, table, pages[position / PAGE_TOKENS].0]);
             }
             for start in (0..span.rows()).step_by(tile_rows) {
-                this.tiles.extend([first_row + start, tile_rows.min(span.rows() - start)].map(|n| n as u32));
+                this.tiles.extend(
+                    [first_row + start, tile_rows.min(span.rows() - start)].map(|n| n as u32),
+                );
             }
             let end_row = first_row + span.rows();
             for (index, row) in (end_row - span.outputs()..end_row).enumerate() {
@@ -98,7 +101,10 @@ impl Description {
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
         self.draws.extend([
             span.slot.0,
-            WANTS_TOKEN | flag(counts_drawn, COUNTS_DRAWN) | flag(draw.mask.is_some(), MASKED) | flag(given.is_some(), SCORES),
+            WANTS_TOKEN
+                | flag(counts_drawn, COUNTS_DRAWN)
+                | flag(draw.mask.is_some(), MASKED)
+                | flag(given.is_some(), SCORES),
             (sampling.random_bits(span.end()) >> 32) as u32,
             if random { sampling.temperature.recip().max(f32::MIN_POSITIVE).to_bits() } else { 0 },
             if top_k { sampling.top_k } else { 0 },
@@ -112,7 +118,8 @@ impl Description {
             draw.adjustments.len() as u32,
         ]);
         self.tables.extend(draw.adjustments.iter().flat_map(|adjustment| {
-            let seen = adjustment.times_generated | if adjustment.in_prompt { IN_PROMPT } else { 0 };
+            let seen =
+                adjustment.times_generated | if adjustment.in_prompt { IN_PROMPT } else { 0 };
             [adjustment.token.0, seen, adjustment.bias.to_bits()]
         }));
         self.draws.extend([self.tables.len() as u32, given.map_or(NO_TOKEN, |token| token.0)]);
@@ -179,7 +186,9 @@ impl Expected {
             Want::Nothing => Self::Nothing,
             Want::Token(draw) => Self::Token { top: top_count(draw.sampling.top_logprobs, vocab) },
             Want::Logits => Self::Logits { rows: span.rows() },
-            Want::Scores { next, top } => Self::Scores { rows: next.len(), top: top_count(*top, vocab) },
+            Want::Scores { next, top } => {
+                Self::Scores { rows: next.len(), top: top_count(*top, vocab) }
+            }
             Want::Embedding => Self::Embedding,
         }
     }
@@ -193,7 +202,12 @@ pub(crate) struct Returned<'a> {
 }
 
 impl Returned<'_> {
-    pub(crate) fn outputs(&self, expected: &[Expected], vocab: usize, embedder: &Embedder) -> Vec<Output> {
+    pub(crate) fn outputs(
+        &self,
+        expected: &[Expected],
+        vocab: usize,
+        embedder: &Embedder,
+    ) -> Vec<Output> {
         let (stride, width) = (crate::placement::padded(vocab), embedder.width());
         let mut next = 0;
         let mut take = |rows: usize| {
@@ -202,14 +216,16 @@ impl Returned<'_> {
         };
         let read = |expected: &Expected| match *expected {
             Expected::Nothing => Output::Nothing,
-            Expected::Token { top } => self.sampled(take(1).start, top).map_or(Output::NotFinite, Output::Token),
+            Expected::Token { top } => {
+                self.sampled(take(1).start, top).map_or(Output::NotFinite, Output::Token)
+            }
             Expected::Scores { rows, top } => {
                 let scores: Option<_> = take(rows).map(|row| self.sampled(row, top)).collect();
                 scores.map_or(Output::NotFinite, Output::Scores)
             }
-            Expected::Logits { rows } => {
-                Output::Logits(take(rows).flat_map(|row| &self.logits[row * stride..][..vocab]).copied().collect())
-            }
+            Expected::Logits { rows } => Output::Logits(
+                take(rows).flat_map(|row| &self.logits[row * stride..][..vocab]).copied().collect(),
+            ),
             Expected::Embedding => embedder.embed(&self.residual[take(1).start * width..][..width]),
         };
         expected.iter().map(read).collect()
@@ -219,6 +235,10 @@ impl Returned<'_> {
         let pair = |&[token, logprob]: &[u32; 2]| (TokenId(token), f32::from_bits(logprob));
         let result = &self.results[row * RESULT_PAIRS..][..=top];
         let (token, logprob) = pair(&result[0]);
-        (token.0 != NO_TOKEN).then(|| Sampled { token, logprob, top: result[1..].iter().map(pair).collect() })
+        (token.0 != NO_TOKEN).then(|| Sampled {
+            token,
+            logprob,
+            top: result[1..].iter().map(pair).collect(),
+        })
     }
 }

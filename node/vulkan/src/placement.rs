@@ -65,7 +65,12 @@ pub(crate) fn tiling(graph: &Graph, id: TensorId) -> Option<TileLayout> {
         matches!(op, Op::Embed(_) | Op::MatMul(_) | Op::ExpertMatMul(_)) && op.weight() == Some(id)
     };
     let tensor = graph.tensor(id);
-    graph.body.iter().chain(&graph.head).any(is_matrix).then(|| TileLayout::new(tensor.kind, tensor.cols))
+    graph
+        .body
+        .iter()
+        .chain(&graph.head)
+        .any(is_matrix)
+        .then(|| TileLayout::new(tensor.kind, tensor.cols))
 }
 
 impl Placement {
@@ -79,11 +84,17 @@ impl Placement {
         sizes
     }
 
-    pub(crate) fn new(graph: &Graph, limits: &Limits, mut place: impl FnMut(u64) -> Region) -> Self {
+    pub(crate) fn new(
+        graph: &Graph,
+        limits: &Limits,
+        mut place: impl FnMut(u64) -> Region,
+    ) -> Self {
         let mut take = |bytes: usize| place((bytes.max(1) as u64).next_multiple_of(ALIGNMENT));
         let tensors = (graph.tensors.iter().enumerate())
             .map(|(id, tensor)| match tiling(graph, TensorId(id)) {
-                Some(layout) => take(tensor.matrices * tensor.rows.div_ceil(TILE_ROWS) * layout.bytes()),
+                Some(layout) => {
+                    take(tensor.matrices * tensor.rows.div_ceil(TILE_ROWS) * layout.bytes())
+                }
                 None => take(padded(tensor.rows * tensor.cols) * 4),
             })
             .collect();
@@ -98,7 +109,8 @@ impl Placement {
             let per_row = graph.vectors_per_row(value) * padded(graph.width(value));
             let count = per_row * if in_body { rows } else { limits.outputs };
             let is_operand = graph.body.iter().chain(&graph.head).any(|op| {
-                matches!(op, Op::MatMul(_) | Op::ExpertMatMul(_) | Op::Attention(_)) && op.reads(value)
+                matches!(op, Op::MatMul(_) | Op::ExpertMatMul(_) | Op::Attention(_))
+                    && op.reads(value)
             });
             let operand = usize::from(is_operand);
             Activation {
@@ -144,7 +156,11 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub(crate) fn allocate(device: &Arc<Device>, graph: &Graph, limits: &Limits) -> Result<(Self, Placement), Fault> {
+    pub(crate) fn allocate(
+        device: &Arc<Device>,
+        graph: &Graph,
+        limits: &Limits,
+    ) -> Result<(Self, Placement), Fault> {
         let mut totals: Vec<u64> = Vec::new();
         let mut places = Vec::new();
         for bytes in Placement::sizes(graph, limits) {
@@ -158,13 +174,16 @@ impl Arena {
         let buffers = totals.iter().map(|&total| Buffer::new(device, total, Location::Device));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let mut addresses = places.iter().map(|&(buffer, offset)| buffers[buffer].address + offset);
-        let placement =
-            Placement::new(graph, limits, |bytes| Region { address: addresses.next().unwrap_or(0), bytes });
+        let placement = Placement::new(graph, limits, |bytes| Region {
+            address: addresses.next().unwrap_or(0),
+            bytes,
+        });
         Ok((Self { buffers }, placement))
     }
 
     fn index_of(&self, address: u64) -> usize {
-        let holds = |buffer: &Buffer| (buffer.address..buffer.address + buffer.size).contains(&address);
+        let holds =
+            |buffer: &Buffer| (buffer.address..buffer.address + buffer.size).contains(&address);
         self.buffers.iter().position(holds).unwrap_or(0)
     }
 

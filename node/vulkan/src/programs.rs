@@ -39,18 +39,22 @@ impl Programs {
             .collect();
         let target = context.target;
         let compile = |shader: &Shader| {
-            let spirv = target.library.compile(shader).map_err(|error| Fault::Kernel(error.to_string()))?;
-            let pipeline = Pipeline::new(&self.device, shader.file, &spirv, target.capabilities.subgroup)?;
+            let spirv =
+                target.library.compile(shader).map_err(|error| Fault::Kernel(error.to_string()))?;
+            let pipeline =
+                Pipeline::new(&self.device, shader.file, &spirv, target.capabilities.subgroup)?;
             Ok((shader.clone(), Arc::new(pipeline)))
         };
-        let compiled: Vec<_> = shaders.into_par_iter().map(compile).collect::<Result<_, Fault>>()?;
+        let compiled: Vec<_> =
+            shaders.into_par_iter().map(compile).collect::<Result<_, Fault>>()?;
         self.pipelines.extend(compiled);
 
         for (part, dispatches) in lowered {
-            let commands = barriers(&dispatches).into_iter().zip(dispatches).map(|(barrier, dispatch)| {
-                let pipeline = self.pipelines[&dispatch.shader].clone();
-                Command::new(dispatch, barrier, pipeline, &target.library)
-            });
+            let commands =
+                barriers(&dispatches).into_iter().zip(dispatches).map(|(barrier, dispatch)| {
+                    let pipeline = self.pipelines[&dispatch.shader].clone();
+                    Command::new(dispatch, barrier, pipeline, &target.library)
+                });
             self.programs.insert(part, commands.collect::<Result<_, _>>()?);
         }
         Ok(parts.iter().map(|part| self.programs[part].clone()).collect())

@@ -1,4 +1,4 @@
-//! The kernels' constants for each kind of device. `bench/` has the program that sweeps them.
+//! The kernels' constants for each kind of device. `examples/sweep.rs` tries others.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,12 +19,21 @@ pub(crate) struct Tuning {
     /// A step is cut into submissions of about this many billion multiplications.
     pub submission_work: usize,
 
+    /// A product takes fewer rows at a time if it would make fewer workgroups than this.
+    pub groups: usize,
+    pub pack_threads: usize,
+
     /// The threads that a one-row product should start, to keep memory busy.
     pub matvec_threads: usize,
     /// The fewest and the most runs that a weight row is cut into.
     pub min_runs: usize,
     pub max_runs: usize,
-    /// The blocks that a thread fetches before it works on them: for one row, and for several.
+    /// The threads that a product of several rows should start, and a workgroup's fewest teams.
+    pub batch_threads: usize,
+    pub min_teams: usize,
+    /// A thread fetches a run of up to this many blocks all at once.
+    pub at_once: usize,
+    /// Otherwise, the blocks that it fetches in each turn: for one row, and for several.
     pub ahead: usize,
     pub batch_ahead: usize,
     /// The rows that share one read of the weights: in a dense product, and in an expert's.
@@ -38,11 +47,14 @@ pub(crate) struct Tuning {
     /// The most workgroups that one row's attention is split into.
     pub split_groups: usize,
     pub split_threads: usize,
+    /// Groups of at least this many heads are multiplied on matrix units.
+    pub matrix_group: usize,
     pub merge_threads: usize,
+    /// Up to this many rows, a whole workgroup merges each 32 dimensions.
+    pub shared_merge_rows: usize,
 
-    /// Tiles for dense products, largest first. The first that makes `gemm_groups` workgroups wins.
+    /// Tiles for dense products, largest first. The first that makes `groups` workgroups wins.
     pub tiles: Vec<Tile>,
-    pub gemm_groups: usize,
     /// Tiles for experts, largest first. The first that an expert's share of the rows half fills wins.
     pub expert_tiles: Vec<Tile>,
     pub flash_subgroups: usize,
@@ -62,29 +74,54 @@ impl Tuning {
         }
     }
 
-    /// Measured on an H100.
-    fn nvidia() -> Self {
+    /// Measured on an H100, with the three models of `docs/performance.md`.
+    pub(crate) fn nvidia() -> Self {
         Self {
             subgroups: true,
             integer_dot: true,
             matrices: true,
             prompt_rows: 512,
             submission_work: 2000,
-            matvec_threads: 150_000,
+            // Just under its 132 cores.
+            groups: 120,
+            // With 256, a row of 2,560 took 8 µs rather than 5.5.
+            pack_threads: 1024,
+            // About what the cores hold at 64 registers a thread. 75,000 was up to 9% slower.
+            matvec_threads: 160_000,
+            // Half or twice as many was slower at 8 streams or at 32.
+            batch_threads: 120_000,
+            min_teams: 4,
             min_runs: 8,
+            // 16 decoded the 0.6B and the 30B a sixth slower: their narrow products have few tiles.
             max_runs: 32,
-            ahead: 4,
+            // More at once, or further ahead, costs registers and so workgroups to a core: up to 8%.
+            at_once: 4,
+            ahead: 2,
             batch_ahead: 1,
+            // 4 and 16 were both an eighth slower at 32 streams of the 0.6B.
             tokens: 8,
             expert_tokens: 4,
+            // Sorting wins from about here. At 32 rows it is a third faster.
             unsorted_rows: 4,
+            // 1 copy was 9% slower, and 32, which take longer to fill, 3%.
             iq4_copies: 16,
-            split_groups: 512,
+            // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
+            split_groups: 1024,
             split_threads: 256,
+            // For two heads the matrix units were 5% slower at depth 4,800, and for four 3% faster.
+            matrix_group: 4,
             merge_threads: 256,
-            tiles: vec![[128, 128, 64, 64, 32], [64, 128, 64, 32, 32], [64, 64, 128, 32, 16], [32, 64, 128, 16, 16], [32, 32, 256, 16, 16]],
-            gemm_groups: 120,
+            shared_merge_rows: 4,
+            // Several workgroups of four subgroups to a core hide each other's barriers. One of eight,
+            // with 128 × 128, was 12% slower on the 4B.
+            tiles: vec![
+                [128, 64, 64, 64, 32],
+                [64, 64, 128, 32, 16],
+                [32, 64, 128, 16, 16],
+                [32, 32, 256, 16, 16],
+            ],
             expert_tiles: vec![[64, 128, 64, 32, 32], [16, 128, 64, 16, 16]],
+            // 2 or 8 subgroups, and 32 keys, were each slower at depth 4,800.
             flash_subgroups: 4,
             flash_keys: 64,
         }
@@ -97,8 +134,9 @@ impl Tuning {
             submission_work: 150,
             matvec_threads: 50_000,
             max_runs: 16,
-            split_groups: 256,
-            gemm_groups: 48,
+            split_groups: 512,
+            batch_threads: 40_000,
+            groups: 48,
             ..Self::nvidia()
         }
     }
@@ -110,7 +148,13 @@ impl Tuning {
             min_runs: 3,
             max_runs: 8,
             matvec_threads: 1000,
+            batch_threads: 4000,
+            min_teams: 2,
+            at_once: 2,
             ahead: 1,
+            pack_threads: 128,
+            matrix_group: 3,
+            shared_merge_rows: 2,
             tokens: 4,
             expert_tokens: 2,
             unsorted_rows: 2,
@@ -119,7 +163,7 @@ impl Tuning {
             split_threads: 128,
             merge_threads: 128,
             tiles: vec![[32, 64, 64, 16, 16], [16, 64, 32, 8, 16]],
-            gemm_groups: 1,
+            groups: 1,
             expert_tiles: vec![[16, 64, 32, 8, 16]],
             flash_keys: 32,
             ..Self::portable()
@@ -129,7 +173,8 @@ impl Tuning {
     /// With the fields of the JSON object `changes` replaced.
     pub(crate) fn changed(&self, changes: &str) -> Result<Self, String> {
         let read = || {
-            let mut fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(self)?)?;
+            let mut fields: serde_json::Map<_, _> =
+                serde_json::from_value(serde_json::to_value(self)?)?;
             fields.extend(serde_json::from_str::<serde_json::Map<_, _>>(changes)?);
             serde_json::from_value::<Self>(fields.into())
         };
@@ -141,6 +186,7 @@ impl Tuning {
     fn flaw(&self) -> Option<&'static str> {
         let counts = [
             self.submission_work,
+            self.batch_threads,
             self.min_runs,
             self.max_runs,
             self.ahead,
@@ -148,9 +194,11 @@ impl Tuning {
             self.split_groups,
         ];
         let powers = [self.tokens, self.expert_tokens, self.iq4_copies, self.flash_subgroups];
-        let threads = [self.split_threads, self.merge_threads];
+        let threads = [self.split_threads, self.merge_threads, self.pack_threads];
         let whole = |&[rows, columns, depth, own_rows, own_columns]: &Tile| {
-            [rows, columns, depth, own_rows, own_columns].iter().all(|n| n.is_power_of_two() && *n <= 256)
+            [rows, columns, depth, own_rows, own_columns]
+                .iter()
+                .all(|n| n.is_power_of_two() && *n <= 256)
                 && columns.min(depth) >= 32
                 && (8..=rows).contains(&own_rows)
                 && (16..=columns).contains(&own_columns)
@@ -158,10 +206,19 @@ impl Tuning {
         let rules = [
             (counts.iter().all(|n| (1..=1 << 20).contains(n)), "counts are from 1 to 2^20"),
             ((1..=4096).contains(&self.prompt_rows), "prompt_rows is from 1 to 4096"),
-            (powers.iter().all(|n| n.is_power_of_two() && *n <= 32), "tokens, copies and subgroups are powers of two, up to 32"),
-            (threads.iter().all(|n| [64, 128, 256, 512].contains(n)), "threads are 64, 128, 256 or 512"),
+            (
+                powers.iter().all(|n| n.is_power_of_two() && *n <= 32),
+                "tokens, copies and subgroups are powers of two, up to 32",
+            ),
+            (
+                threads.iter().all(|n| [64, 128, 256, 512, 1024].contains(n)),
+                "threads are powers of two from 64 to 1024",
+            ),
             ([32, 64].contains(&self.flash_keys), "flash_keys is 32 or 64"),
-            (self.tiles.iter().chain(&self.expert_tiles).all(whole), "a tile is powers of two that divide each other"),
+            (
+                self.tiles.iter().chain(&self.expert_tiles).all(whole),
+                "a tile is powers of two that divide each other",
+            ),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule)
     }

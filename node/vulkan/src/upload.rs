@@ -35,11 +35,21 @@ impl Piece<'_> {
     }
 }
 
-pub(crate) fn upload(device: &Arc<Device>, graph: &Graph, arena: &Arena, placement: &Placement) -> Result<(), Fault> {
+pub(crate) fn upload(
+    device: &Arc<Device>,
+    graph: &Graph,
+    arena: &Arena,
+    placement: &Placement,
+) -> Result<(), Fault> {
     let pieces = pieces(graph, placement);
     let largest = pieces.iter().map(Piece::bytes).max().unwrap_or(0);
     let batch_bytes = pieces.iter().map(Piece::bytes).sum::<usize>().min(BATCH_BYTES).max(largest);
-    let lane = || Ok::<_, Fault>((CommandPool::new(device)?, Buffer::new(device, batch_bytes as u64, Location::Host)?));
+    let lane = || {
+        Ok::<_, Fault>((
+            CommandPool::new(device)?,
+            Buffer::new(device, batch_bytes as u64, Location::Host)?,
+        ))
+    };
     let mut lanes = [lane()?, lane()?];
 
     let mut rest = pieces.as_slice();
@@ -99,6 +109,9 @@ fn pieces<'a>(graph: &'a Graph, placement: &Placement) -> Vec<Piece<'a>> {
     // As fractions of a turn, out of 2^64: see `rope.glsl`.
     let turns = |&radians: &f32| ((f64::from(radians) / TAU).fract() * 2_f64.powi(64)) as u64;
     let frequencies = graph.rope.frequencies.iter().map(turns).flat_map(u64::to_le_bytes).collect();
-    pieces.push(Piece { address: placement.frequencies.address, content: Content::Bytes(frequencies) });
+    pieces.push(Piece {
+        address: placement.frequencies.address,
+        content: Content::Bytes(frequencies),
+    });
     pieces
 }

@@ -36,8 +36,7 @@ Unit fetch_unit(Vectors cache, uint unit) {
 // Keeps a unit's first `count` values. The rest of V may be anything, and 0 times NaN is NaN.
 Unit first_values(Unit unit, int count) {
     UNROLL(i, 8) {
-        int left = count - int(2 * i);
-        unit.halves[i / 4][i % 4] &= left >= 2 ? 0xffffffffu : left == 1 ? 0xffffu : 0u;
+        unit.halves[i / 4][i % 4] &= count > int(2 * i + 1) ? 0xffffffffu : count > int(2 * i) ? 0xffffu : 0u;
     }
     return unit;
 }

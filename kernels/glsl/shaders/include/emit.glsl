@@ -15,15 +15,13 @@ void emit(uint vector, uint column, float value, bool live) {
 #endif
 #if EMIT_PACKED
     // Compared as integers, NaN is the largest: it becomes the scale, and is not lost.
-    uint largest = floatBitsToUint(abs(value));
-    BUTTERFLY(bit, 32) largest = max(largest, across(largest, bit));
-    float bound = uintBitsToFloat(largest);
+    float bound = uintBitsToFloat(max_of_32(floatBitsToUint(abs(value))));
     precise float level = bound > 1e-30 ? value * (127.0 / bound) : 0.0;
     int code = int(roundEven(level));
-    uint sum = uint(code);
-    BUTTERFLY(bit, 16) sum += across(sum, bit);
-    ivec2 sums = ivec2(sum, across(sum, 16));
     uint lane = column % 32;
+    // Both halves' sums at once, each in 16 bits and raised so as not to be negative.
+    uint both = sum_of_32(uint(code + 128) << (lane & 16));
+    ivec2 sums = ivec2(both & 0xffffu, both >> 16) - 16 * 128;
     uint place = lane & ~3u | (lane & 1) << 1 | (lane & 2) >> 1;
     if (live) OutBytes(p.out_packed).at[at / 32 * 48 + place] = uint8_t(uint(code));
     precise vec4 scales = bound * (1.0 / 127.0) * vec4(1, sums, sums.x + sums.y);

@@ -21,23 +21,33 @@ Head fetch_head(Floats source, uint head) {
     return h;
 }
 
-// The head after its norm, if the model has one, and its rotation.
-Head prepare(Head h, Floats norm, float epsilon, uint position) {
+// What `prepare` needs from memory.
+struct Preparation {
+    Head weights;
     uvec2 frequencies[LANE_PAIRS];
-    UNROLL(i, LANE_PAIRS) frequencies[i] = p.frequencies.at[own_pair(i)];
+};
+
+Preparation fetch_preparation(Floats norm, bool wanted) {
+    Preparation fetched;
+    if (wanted) UNROLL(i, LANE_PAIRS) fetched.frequencies[i] = p.frequencies.at[own_pair(i)];
+    if (wanted && HEAD_NORM == 1) fetched.weights = fetch_head(norm, 0);
+    return fetched;
+}
+
+// The head after its norm, if the model has one, and its rotation.
+Head prepare(Head h, Preparation by, float epsilon, uint position) {
 #if HEAD_NORM
-    Head weights = fetch_head(norm, 0);
     precise float squares = 0.0;
     UNROLL(i, LANE_PAIRS) {
         squares += has_pair(i) ? h.pairs[i].x * h.pairs[i].x + h.pairs[i].y * h.pairs[i].y : 0.0;
     }
     precise float factor = inversesqrt(sum_across(squares, 32) * (1.0 / HEAD_DIM) + epsilon);
     UNROLL(i, LANE_PAIRS) {
-        precise vec2 normed = h.pairs[i] * factor * weights.pairs[i];
+        precise vec2 normed = h.pairs[i] * factor * by.weights.pairs[i];
         h.pairs[i] = normed;
     }
 #endif
-    UNROLL(i, LANE_PAIRS) h.pairs[i] = rotate(h.pairs[i], frequencies[i], position);
+    UNROLL(i, LANE_PAIRS) h.pairs[i] = rotate(h.pairs[i], by.frequencies[i], position);
     return h;
 }
 

@@ -52,3 +52,34 @@ float max_across(float value, uint lanes) {
     BUTTERFLY(bit, lanes) value = max(value, across(value, bit));
     return value;
 }
+
+// Integers need no fixed order, so a subgroup of 32 uses its own instructions for these two.
+uint max_of_32(uint value) {
+#if SUBGROUP == 32
+    return subgroupMax(value);
+#else
+    BUTTERFLY(bit, 32) value = max(value, across(value, bit));
+    return value;
+#endif
+}
+
+uint sum_of_32(uint value) {
+#if SUBGROUP == 32
+    return subgroupAdd(value);
+#else
+    BUTTERFLY(bit, 32) value += across(value, bit);
+    return value;
+#endif
+}
+
+// The sum of `own` over the threads before this one, and over all.
+uvec2 sum_before(uvec2 own, out uvec2 total) {
+    uvec2 before = uvec2(0);
+    total = own;
+    BUTTERFLY(bit, REACH) {
+        uvec2 other = across(total, bit);
+        if ((thread() & bit) != 0) before += other;
+        total += other;
+    }
+    return before;
+}

@@ -11,13 +11,3 @@
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 #define SUBGROUPS (THREADS / SUBGROUP)
-
-// Lavapipe treats a subgroup's barrier as the whole workgroup's, and loses count when only some
-// subgroups reach it. Its lanes run in step, so ordering the memory is enough.
-void subgroup_barrier() {
-#if SOFTWARE
-    subgroupMemoryBarrierShared();
-#else
-    subgroupBarrier();
-#endif
-}

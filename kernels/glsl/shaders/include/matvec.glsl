@@ -14,61 +14,77 @@
 #define RANKS 1 // Sets of runs in a workgroup, each on a matrix of its own.
 #endif
 #define BLOCKS (IN_WIDTH / 32)
+// How often a thread checks for the end of a batch that is not full. An expert's seldom is.
+#define TOKEN_STEP (GROUPED == 1 ? 1 : 2)
 
 shared float run_sums[MATRICES][TOKENS][RANKS * RUNS][LANES];
 
 uint lane() { return thread() % LANES; }
 uint team() { return thread() / LANES; }
 
-// The vectors that a workgroup multiplies. Past `count` they repeat the last, so that any can be read.
+// The vectors that a workgroup multiplies.
 struct Batch {
+    uint first;
     uint count;
     uint matrix;
-    uint inputs[TOKENS];
     uint own_input; // Those of the token that this thread finishes.
     uint own_output;
 };
 
+// A token's row, or with GROUPED its pair of a row and a rank. Past the last, the last.
+uint output_of(Batch batch, uint token) {
+    uint place = batch.first + min(token, max(batch.count, 1) - 1);
 #if GROUPED
-// Up to TOKENS pairs of a row and a rank, which all chose one expert.
-Batch this_batch() {
-    uvec4 group = p.groups.at[gl_WorkGroupID.x];
-    Batch batch;
-    batch.matrix = group.x;
-    batch.count = group.z;
-    uint last = max(group.z, 1) - 1;
-    UNROLL(t, TOKENS) batch.inputs[t] = p.order.at[group.y + min(t, last)] / PAIRS_PER_INPUT;
-    batch.own_output = p.order.at[group.y + min(team(), last)];
-    batch.own_input = batch.own_output / PAIRS_PER_INPUT;
-    return batch;
-}
+    return p.order.at[place];
 #else
+    return place;
+#endif
+}
+
+uint input_of(Batch batch, uint token) {
+    return output_of(batch, token) / PAIRS_PER_INPUT;
+}
+
 Batch this_batch() {
-    uint first = gl_WorkGroupID.x * TOKENS;
     Batch batch;
+#if GROUPED
+    uvec4 group = p.groups.at[gl_WorkGroupID.x];
+    batch.matrix = group.x;
+    batch.first = group.y;
+    batch.count = group.z;
+#else
     batch.matrix = 0;
-    batch.count = TOKENS == 1 ? 1 : min(p.rows - first, TOKENS);
-    UNROLL(t, TOKENS) batch.inputs[t] = first + min(t, batch.count - 1);
-    batch.own_input = batch.own_output = first + min(team(), batch.count - 1);
+    batch.first = gl_WorkGroupID.x * TOKENS;
+    batch.count = TOKENS == 1 ? 1 : min(p.rows - batch.first, TOKENS);
+#endif
+    batch.own_input = input_of(batch, team());
+    batch.own_output = output_of(batch, team());
     return batch;
 }
-#endif
 
-int dot4(uint a, uint b) {
+// A team brings in the packed inputs of a turn together, a vector each, and reads them from here.
+#define TURN_INPUTS (TOKENS * AHEAD * 3)
+#define OWN_INPUTS DIV_UP(TURN_INPUTS, LANES)
+shared uvec4 inputs[THREADS / LANES][PACKED == 1 ? TURN_INPUTS : 1];
+
+int add_dot4(uint a, uint b, int sum) {
 #if INTEGER_DOT
-    return dotPacked4x8EXT(int(a), int(b));
+    return sum + dotPacked4x8EXT(int(a), int(b));
 #else
     const ivec4 up = ivec4(24, 16, 8, 0);
     ivec4 products = (ivec4(a) << up >> 24) * (ivec4(b) << up >> 24);
-    return products.x + products.y + products.z + products.w;
+    return sum + products.x + products.y + products.z + products.w;
 #endif
 }
 
 float fold_quantised(Format f, Block w, uint at, float sum) {
-    uvec4 codes[2] = {p.in_packed.at[at * 3], p.in_packed.at[at * 3 + 1]};
-    vec4 x = uintBitsToFloat(p.in_packed.at[at * 3 + 2]);
+    uvec4 codes[2] = {inputs[team()][PACKED * at * 3], inputs[team()][PACKED * (at * 3 + 1)]};
+    vec4 x = uintBitsToFloat(inputs[team()][PACKED * (at * 3 + 2)]);
     int dots[2] = {0, 0};
-    UNROLL(j, 8) dots[has_half_scales(f) ? j / 4 : 0] += dot4(w.codes[j], codes[j / 4][j % 4]);
+    UNROLL(j, 8) {
+        uint part = has_half_scales(f) ? j / 4 : 0;
+        dots[part] = add_dot4(w.codes[j], codes[j / 4][j % 4], dots[part]);
+    }
     precise vec2 offset = f.zero > 0 ? w.scale * float(f.zero) : w.minimum;
     precise float product = w.scale.x * float(dots[0]);
     precise float result = sum;
@@ -89,41 +105,74 @@ float fold_floats(Format f, Stored s, uint at, float sum) {
     return result;
 }
 
-float fold(Format f, Stored s, Block w, uint at, float sum) {
-    return is_float(f) ? fold_floats(f, s, at, sum) : fold_quantised(f, w, at, sum);
+// Where there are workgroups enough, a team takes TEAM_RUNS runs one after the other.
+#define TEAMS DIV_UP(RUNS, TEAM_RUNS)
+#define TEAM_BLOCKS (TEAM_RUNS * RUN_BLOCKS)
+
+// A team's last turn, or the last team, may reach past its end.
+const bool RAGGED = TEAM_BLOCKS % AHEAD != 0 || TEAMS * TEAM_BLOCKS != BLOCKS;
+
+void end_run(uint run, inout float sums[MATRICES][TOKENS]) {
+    if (THREADS != RANKS * TEAMS * LANES && team() >= RANKS * TEAMS) return;
+    UNROLL(m, MATRICES) UNROLL(t, TOKENS) {
+        run_sums[m][t][team() / TEAMS * RUNS + run][lane()] = sums[m][t];
+        sums[m][t] = 0.0;
+    }
 }
 
-// Sums this thread's run of weight row `row` in one matrix or two, for every token of the batch.
+// Sums this thread's runs of weight row `row` in one matrix or two, for every token of the batch.
+//
+// A turn of the loop takes AHEAD blocks. As soon as one is unpacked, its registers are sent for the
+// block that the next turn wants. The loop stays a loop even for one turn: left to itself a compiler
+// moves each load down to its use, to save registers, and then every block waits for memory alone.
 void sum_run(Format f[MATRICES], Vectors matrices[MATRICES], uint row, Batch batch) {
-    uint first = team() % RUNS * RUN_BLOCKS;
+    uint first = team() % TEAMS * TEAM_BLOCKS;
+    uint end = RAGGED ? min(first + TEAM_BLOCKS, BLOCKS) : first + TEAM_BLOCKS;
+    Stored stored[AHEAD][MATRICES];
+    UNROLL(i, AHEAD) UNROLL(m, MATRICES) {
+        stored[i][m] = fetch(f[m], matrices[m], row / 32, row % 32, RAGGED ? min(first + i, end - 1) : first + i);
+    }
+    uint sources[OWN_INPUTS], last_sources[OWN_INPUTS];
+    uvec4 fetched[OWN_INPUTS];
+    if (PACKED == 1) UNROLL(i, OWN_INPUTS) {
+        uint start = input_of(batch, (i * LANES + lane()) / (AHEAD * 3)) * (BLOCKS * 3);
+        sources[i] = start + first * 3 + (i * LANES + lane()) % (AHEAD * 3);
+        last_sources[i] = start + BLOCKS * 3 - 1;
+        fetched[i] = p.in_packed.at[RAGGED ? min(sources[i], last_sources[i]) : sources[i]];
+    }
+    fill_tables();
+
     float sums[MATRICES][TOKENS];
     UNROLL(m, MATRICES) UNROLL(t, TOKENS) sums[m][t] = 0.0;
-    const bool ragged = RUN_BLOCKS % AHEAD != 0 || RUNS * RUN_BLOCKS != BLOCKS;
-    [[dont_unroll]] for (uint done = 0; done < RUN_BLOCKS; done += AHEAD) {
-        Stored stored[AHEAD][MATRICES];
-        UNROLL(i, AHEAD) UNROLL(m, MATRICES) {
-            uint block = ragged ? min(first + done + i, BLOCKS - 1) : first + done + i;
-            stored[i][m] = fetch(f[m], matrices[m], row / 32, row % 32, block);
-        }
-        if (done == 0) fill_tables();
-        UNROLL(i, AHEAD) {
-            // A block past the run's end is worked and dropped: a branch would hold up the loads.
-            bool counts = !ragged || (done + i < RUN_BLOCKS && first + done + i < BLOCKS);
-            uint block = ragged ? min(first + done + i, BLOCKS - 1) : first + done + i;
-            Block blocks[MATRICES];
-            UNROLL(m, MATRICES) if (!is_float(f[m])) blocks[m] = unpack(f[m], stored[i][m]);
-            REPEAT(t, TOKENS) if (GROUPED == 0 || t < batch.count) {
-                uint at = batch.inputs[t] * BLOCKS + block;
-                UNROLL(m, MATRICES) {
-                    float sum = fold(f[m], stored[i][m], blocks[m], at, sums[m][t]);
-                    sums[m][t] = counts ? sum : sums[m][t];
-                }
+    [[dont_unroll]] for (uint done = 0; done < TEAM_BLOCKS; done += AHEAD) {
+        if (PACKED == 1) {
+            barrier_among(LANES);
+            UNROLL(i, OWN_INPUTS) {
+                if (i * LANES + lane() < TURN_INPUTS) inputs[team()][i * LANES + lane()] = fetched[i];
+                uint next = sources[i] + (done + AHEAD) * 3;
+                if (AHEAD < TEAM_BLOCKS && next <= last_sources[i]) fetched[i] = p.in_packed.at[next];
             }
+            barrier_among(LANES);
+        }
+        UNROLL(i, AHEAD) {
+            uint block = first + done + i;
+            if (RAGGED && block >= end) break;
+            Stored now[MATRICES] = stored[i];
+            Block blocks[MATRICES];
+            UNROLL(m, MATRICES) if (!is_float(f[m])) blocks[m] = unpack(f[m], now[m]);
+            if (AHEAD < TEAM_BLOCKS && block + AHEAD < end) UNROLL(m, MATRICES) {
+                stored[i][m] = fetch(f[m], matrices[m], row / 32, row % 32, block + AHEAD);
+            }
+            REPEAT(t, TOKENS) {
+                if (t > 0 && t % TOKEN_STEP == 0 && t >= batch.count) break;
+                UNROLL(m, MATRICES) sums[m][t] = is_float(f[m])
+                    ? fold_floats(f[m], now[m], input_of(batch, t) * BLOCKS + block, sums[m][t])
+                    : fold_quantised(f[m], blocks[m], t * AHEAD + i, sums[m][t]);
+            }
+            if (TEAM_RUNS > 1 && (block + 1) % RUN_BLOCKS == 0 && block + 1 < end) end_run(block / RUN_BLOCKS, sums);
         }
     }
-    if (THREADS == RANKS * RUNS * LANES || team() < RANKS * RUNS) {
-        UNROLL(m, MATRICES) UNROLL(t, TOKENS) run_sums[m][t][team()][lane()] = sums[m][t];
-    }
+    end_run((end - 1) / RUN_BLOCKS, sums);
 }
 
 // The whole row's sum for this thread's token. Call it after a barrier.

@@ -8,6 +8,7 @@
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
 #if SUBGROUP > 1
+#extension GL_KHR_shader_subgroup_arithmetic : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
@@ -64,9 +65,25 @@ uint thread() {
 #endif
 }
 
-// Two f16s. They saturate: an infinity would turn into NaN in a later product. NaN stays NaN.
+// Orders shared memory among `lanes` neighbouring threads. If they may span subgroups, the whole
+// workgroup has to call it.
+void barrier_among(uint lanes) {
+#if SUBGROUP > 1
+    if (lanes <= SUBGROUP) {
+        // Lavapipe takes a subgroup's barrier for the whole workgroup's, and loses count when only
+        // some subgroups reach it. Its lanes run in step, so ordering the memory is enough.
+        if (SOFTWARE == 1) subgroupMemoryBarrierShared(); else subgroupBarrier();
+        return;
+    }
+#endif
+    barrier();
+}
+
+// Two f16s. They saturate, since an infinity would turn into NaN in a later product. The clamp
+// would also swallow a NaN, which the product with 0 puts back.
 uint to_halves(vec2 value) {
-    return packHalf2x16(mix(value, sign(value) * 65504.0, greaterThan(abs(value), vec2(65504.0))));
+    precise vec2 clamped = fma(value, vec2(0), clamp(value, -65504.0, 65504.0));
+    return packHalf2x16(clamped);
 }
 
 float swiglu(float gate, float up) {

@@ -1,49 +1,49 @@
-// Chooses a row's experts. Each expert counts those that beat it, and that count is its rank: there
-// is no order of comparison to depend on, and ties go to the lowest index.
+// Chooses a row's experts, among 32 threads, one rank at a time. Needs lanes.glsl.
+//
+// A logit becomes an integer in the same order, whose last few bits give way to the expert's number.
+// No two keys are then equal, a tie goes to the lowest index, and even NaN names a real expert.
 
-shared uvec4 route_keys[DIV_UP(EXPERTS, 4)];
-shared uint chosen[USED];
-
-// Floats as integers in the same order. NaN gets a place too, so every rank has one expert.
-uint order_key(float logit) {
-    uint bits = logit == 0.0 ? 0 : floatBitsToUint(logit);
-    return bits ^ (uint(int(bits) >> 31) | 0x80000000u);
-}
+#define OWN_EXPERTS DIV_UP(EXPERTS, 32)
 
 float router_logit(uint row, uint expert) {
-    return p.logits.at[row * (DIV_UP(EXPERTS, 32) * 32) + expert];
+    return p.logits.at[row * (OWN_EXPERTS * 32) + expert];
 }
 
-// Fills `chosen`. The whole workgroup calls it.
-void choose_experts(uint row) {
-    for (uint i = thread(); i < DIV_UP(EXPERTS, 4); i += THREADS) {
-        uvec4 keys;
-        UNROLL(j, 4) keys[j] = 4 * i + j < EXPERTS ? order_key(router_logit(row, 4 * i + j)) : 0;
-        route_keys[i] = keys;
+// Thread r of the 32 gets the expert of rank r, for the first `ranks`. The others get the last.
+uint choose_experts(uint row, uint ranks) {
+    uint lane = thread() % 32;
+    uint keys[OWN_EXPERTS];
+    UNROLL(i, OWN_EXPERTS) {
+        uint expert = 32 * i + lane;
+        float logit = router_logit(row, expert);
+        uint bits = logit == 0.0 ? 0 : floatBitsToUint(logit);
+        uint ordered = max(bits ^ (uint(int(bits) >> 31) | 0x80000000u), 2 * EXPERT_MASK + 2);
+        keys[i] = expert < EXPERTS ? (ordered | EXPERT_MASK) - expert : 0;
     }
-    barrier();
-    for (uint expert = thread(); expert < EXPERTS; expert += THREADS) {
-        uint key = route_keys[expert / 4][expert % 4];
-        uvec4 ahead = uvec4(0);
-        REPEAT(i, DIV_UP(EXPERTS, 4)) {
-            uvec4 keys = route_keys[i];
-            UNROLL(j, 4) ahead[j] += uint(4 * i + j < expert ? keys[j] >= key : keys[j] > key);
-        }
-        uint rank = ahead.x + ahead.y + ahead.z + ahead.w;
-        if (rank < USED) chosen[rank] = expert;
+    uint chosen = 0;
+    [[dont_unroll]] for (uint rank = 0; rank < ranks; rank++) {
+        uint best = keys[0];
+        UNROLL(i, OWN_EXPERTS) best = max(best, keys[i]);
+        best = max_of_32(best);
+        UNROLL(i, OWN_EXPERTS) keys[i] = keys[i] == best ? 0 : keys[i];
+        chosen = lane >= rank ? best : chosen;
     }
-    barrier();
+    return min(~chosen & EXPERT_MASK, EXPERTS - 1);
 }
 
-// Stores one chosen expert with its weight.
-void store_choice(uint row, uint rank) {
-    float best = router_logit(row, chosen[0]);
-    precise float total = 0.0;
+// Chooses them all, and stores them with their weights.
+void store_choices(uint row, bool live) {
+    uint lane = thread() % 32;
+    uint expert = choose_experts(row, USED);
+    float logit = router_logit(row, expert);
+    float best = max_across(logit, 32);
+    precise float share = exp(logit - best);
 #if RENORMALISE
-    REPEAT(i, USED) total += exp(router_logit(row, chosen[i]) - best);
+    precise float own = lane < USED ? share : 0.0;
 #else
-    for (uint i = 0; i < EXPERTS; i++) total += exp(router_logit(row, i) - best);
+    precise float own = 0.0;
+    UNROLL(i, OWN_EXPERTS) own += 32 * i + lane < EXPERTS ? exp(router_logit(row, 32 * i + lane) - best) : 0.0;
 #endif
-    precise float weight = exp(router_logit(row, chosen[rank]) - best) / total;
-    p.choices.at[row * USED + rank] = uvec2(chosen[rank], floatBitsToUint(weight));
+    precise float weight = share / sum_across(own, 32);
+    if (live && lane < USED) p.choices.at[row * USED + lane] = uvec2(expert, floatBitsToUint(weight));
 }

@@ -43,18 +43,6 @@ Candidate best_across(Candidate own) {
     return own;
 }
 
-// The sum of `own` over the threads before this one, and over all.
-uvec2 sum_before(uvec2 own, out uvec2 total) {
-    uvec2 before = uvec2(0);
-    total = own;
-    BUTTERFLY(bit, THREADS) {
-        uvec2 other = across(total, bit);
-        if ((thread() & bit) != 0) before += other;
-        total += other;
-    }
-    return before;
-}
-
 // Turns a logit into a depth and a share.
 struct Scale {
     float best;

@@ -28,8 +28,10 @@ bool has_half_scales(Format f) { return f.kind == Q2_K || f.kind == Q3_K || f.ki
 struct Stored {
     uvec4 vectors[8];
     uint words[3];
+    // The words that hold them. Picking a part out at once would wait for the load.
     uint scales;
     uint group;
+    uint lane;
 };
 
 Stored fetch(Format f, Vectors matrix, uint tile, uint lane, uint block) {
@@ -41,39 +43,49 @@ Stored fetch(Format f, Vectors matrix, uint tile, uint lane, uint block) {
     UNROLL(i, 3) if (i < f.words) {
         s.words[i] = Words(matrix).at[start * 4 + f.words_at / 4 + (block * f.words + i) * 32 + lane];
     }
-    uint scale = block * 32 + lane;
-    if (f.scale_bytes == 1) s.scales = uint(Bytes(matrix).at[start * 16 + f.scales_at + scale]);
-    if (f.scale_bytes == 2) s.scales = uint(Shorts(matrix).at[start * 8 + f.scales_at / 2 + scale]);
-    uint group = block / f.group_blocks * 32 + lane;
-    if (f.group_bytes == 2) s.group = uint(Shorts(matrix).at[start * 8 + f.groups_at / 2 + group]);
-    if (f.group_bytes == 4) s.group = Words(matrix).at[start * 4 + f.groups_at / 4 + group];
+    if (f.scale_bytes > 0) {
+        s.scales = Words(matrix).at[start * 4 + f.scales_at / 4 + block * (8 * f.scale_bytes) + lane * f.scale_bytes / 4];
+    }
+    if (f.group_bytes > 0) {
+        uint group = block / f.group_blocks;
+        s.group = Words(matrix).at[start * 4 + f.groups_at / 4 + group * (8 * f.group_bytes) + lane * f.group_bytes / 4];
+    }
+    s.lane = lane;
     return s;
 }
 
 #if IQ4_COPIES > 0
 // The values of both codes of a byte. Lanes read different copies, which lie in different banks.
-shared uvec4 iq4_table[DIV_UP(256 * IQ4_COPIES, 4)];
+shared uint iq4_table[256][IQ4_COPIES];
 
-uint iq4_entry(uint codes) {
-    const uvec4 values = IQ4_VALUES;
-    uint low = bitfieldExtract(values[codes / 4 % 4], int(codes % 4 * 8), 8);
-    return low | bitfieldExtract(values[codes / 64], int(codes / 16 % 4 * 8), 8) << 16;
+int iq4_value(uint code) {
+    const ivec4 values = ivec4(IQ4_VALUES);
+    ivec2 two = mix(values.xy, values.zw, bvec2(code >= 8));
+    return mix(two.x, two.y, code % 8 >= 4) << 24 - code % 4 * 8 >> 24;
 }
 
-uint iq4_pair(uint codes) {
-    uint at = codes * IQ4_COPIES + thread() % IQ4_COPIES;
-    return iq4_table[at / 4][at % 4];
+uint iq4_entry(uint codes) {
+    ivec2 pair = ivec2(iq4_value(codes % 16), iq4_value(codes / 16));
+#ifdef IQ4_AS_HALVES
+    return packHalf2x16(vec2(pair));
+#else
+    return pair.x & 255 | (pair.y & 255) << 16;
+#endif
+}
+
+// The entry for one byte of `word`.
+uint iq4_pair(uint word, uint byte) {
+    return iq4_table[word >> 8 * byte & 255][thread() % IQ4_COPIES];
 }
 #endif
 
 // The whole workgroup calls this before its first unpack.
 void fill_tables() {
 #if IQ4_COPIES > 0
-    for (uint i = thread(); i < 64 * IQ4_COPIES; i += THREADS) {
-        uvec4 codes = (4 * i + uvec4(0, 1, 2, 3)) / IQ4_COPIES;
-        iq4_table[i] = IQ4_COPIES >= 4
-            ? uvec4(iq4_entry(codes.x))
-            : uvec4(iq4_entry(codes.x), iq4_entry(codes.y), iq4_entry(codes.z), iq4_entry(codes.w));
+    const uint each = min(IQ4_COPIES, 4);
+    for (uint at = thread() * each; at < 256 * IQ4_COPIES; at += THREADS * each) {
+        uint entry = iq4_entry(at / IQ4_COPIES);
+        UNROLL(i, each) iq4_table[at / IQ4_COPIES][at % IQ4_COPIES + i] = entry;
     }
     barrier();
 #endif
@@ -97,8 +109,7 @@ uint unpack_codes(Format f, Stored s, uint j) {
     if (f.kind == Q8_0) return s.vectors[j / 4][j % 4];
 #if IQ4_COPIES > 0
     if (is_iq4(f)) {
-        uint codes = s.vectors[0][j / 2] >> (j % 2 * 16);
-        return iq4_pair(codes & 255) + iq4_pair(codes >> 8 & 255) * 256;
+        return iq4_pair(s.vectors[0][j / 2], j % 2 * 2) + iq4_pair(s.vectors[0][j / 2], j % 2 * 2 + 1) * 256;
     }
 #endif
     if (f.vectors == 0) {
@@ -114,19 +125,19 @@ uint unpack_codes(Format f, Stored s, uint j) {
 Block unpack(Format f, Stored s) {
     Block b;
     UNROLL(j, 8) b.codes[j] = unpack_codes(f, s, j);
+    uint own = s.scales >> s.lane * f.scale_bytes % 4 * 8;
     vec2 scales = vec2(1);
     vec2 minimums = vec2(1);
     if (f.kind == Q2_K) {
-        scales = vec2(s.scales & 15, s.scales >> 8 & 15);
-        minimums = vec2(s.scales >> 4 & 15, s.scales >> 12);
+        scales = vec2(own & 15, own >> 8 & 15);
+        minimums = vec2(own >> 4 & 15, own >> 12 & 15);
     } else if (f.kind == Q4_K || f.kind == Q5_K) {
-        scales = vec2(s.scales & 255);
-        minimums = vec2(s.scales >> 8);
+        scales = vec2(own & 63);
+        minimums = vec2(own >> 8 & 63);
     } else if (f.scale_bytes > 0) {
-        int second = f.scale_bytes == 2 ? 8 : 0;
-        scales = vec2(bitfieldExtract(int(s.scales), 0, 8), bitfieldExtract(int(s.scales), second, 8));
+        scales = vec2(int(own) << 24 >> 24, int(own) << 32 - 8 * f.scale_bytes >> 24);
     }
-    vec2 d = unpackHalf2x16(s.group);
+    vec2 d = unpackHalf2x16(s.group >> s.lane * f.group_bytes % 4 * 8);
     precise vec2 scale = d.x * scales;
     precise vec2 minimum = f.group_bytes == 4 ? d.y * minimums : vec2(0);
     b.scale = scale;

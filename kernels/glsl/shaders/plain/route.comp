@@ -5,9 +5,9 @@ layout(push_constant) uniform Parameters {
     OutPairs choices;
 } p;
 
+#include "lanes.glsl"
 #include "route.glsl"
 
 void main() {
-    choose_experts(gl_WorkGroupID.x);
-    for (uint rank = thread(); rank < USED; rank += THREADS) store_choice(gl_WorkGroupID.x, rank);
+    store_choices(gl_WorkGroupID.x, true);
 }

@@ -5,11 +5,16 @@
 // at which the kernel changes. merge.comp joins them in a dispatch of its own: workgroups never
 // wait for each other. With one split there is nothing to join, and this writes the result.
 //
-// For each page, a thread scores units of K against every head; 32 threads turn one head's scores
-// into weights; and a thread sums units of V for every head. Each sum is in a fixed sequence.
+// For each page it scores every position for every head; 32 threads turn one head's scores into
+// weights; and it adds up the weighted V. The two products are in split_threads.glsl or, with
+// ON_MATRICES, in split_matrices.glsl. The next page is fetched meanwhile.
 //
 // With ROTATES the queries arrive raw. With STORES so do this row's K and V: the workgroup whose
 // split holds the row stores them, and patches the same f16 bits into the page that it fetched.
+
+#if ON_MATRICES
+#include "matrices.glsl"
+#endif
 
 layout(push_constant) uniform Parameters {
     Rows step_rows;
@@ -29,64 +34,56 @@ layout(push_constant) uniform Parameters {
 #include "head.glsl"
 
 #define OWN_UNITS DIV_UP(PAGE_UNITS, THREADS)
-#define SCORERS (THREADS / PAGE)
-#define SLICES (PAGE / 16)
-
-shared vec4 queries[GROUP][HEAD_DIM / 4];
-shared vec4 weights[GROUP][PAGE / 4];
-shared float shrinks[GROUP];
-// Each scorer's part of the scores, and at the end each slice's part of the sums.
-shared float parts[GROUP * max(THREADS, SLICES * HEAD_DIM)];
-#if STORES
-shared uint fresh[HEAD_DIM]; // K in the low half and V in the high.
-#endif
 
 uint own_unit(uint i) { return min(thread() + i * THREADS, PAGE_UNITS - 1); }
 bool has_unit(uint i) { return PAGE_UNITS % THREADS == 0 || thread() + i * THREADS < PAGE_UNITS; }
 
-vec4 quarter(Unit unit, uint j) {
-    uvec2 pairs = j % 2 == 0 ? unit.halves[j / 2].xy : unit.halves[j / 2].zw;
-    return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y));
+// This thread's units of the page at hand.
+Unit own_keys[OWN_UNITS];
+Unit own_values[OWN_UNITS];
+
+#if ON_MATRICES
+#include "split_matrices.glsl"
+#else
+#include "split_threads.glsl"
+#endif
+
+void fetch_keys(uint start) {
+    REPEAT(i, OWN_UNITS) own_keys[i] = fetch_unit(p.cached_keys, start + own_unit(i));
 }
 
-float add_products(vec4 a, vec4 b, float sum) {
-    precise float result = fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
-    return result;
-}
-
-struct Page {
-    Unit keys[OWN_UNITS];
-    Unit values[OWN_UNITS];
-};
-
-Page fetch_page(Row row, uint kv_head, uint index) {
-    uint start = key_unit(p.tables.at[row.table + index], kv_head, 0, 0);
-    Page page;
-    REPEAT(i, OWN_UNITS) page.keys[i] = fetch_unit(p.cached_keys, start + own_unit(i));
-    REPEAT(i, OWN_UNITS) page.values[i] = fetch_unit(p.cached_values, start + own_unit(i));
-    return page;
+void fetch_values(uint start) {
+    REPEAT(i, OWN_UNITS) own_values[i] = fetch_unit(p.cached_values, start + own_unit(i));
 }
 
 #if STORES
-void patch_page(inout Page page, uint offset) {
-    REPEAT(i, OWN_UNITS) {
-        uint unit = own_unit(i);
-        if (unit % PAGE == offset) REPEAT(j, 8) {
-            uint at = unit / PAGE * 16 + 2 * j;
-            page.keys[i].halves[j / 4][j % 4] = fresh[at] & 0xffffu | fresh[at + 1] << 16;
-        }
-        uint value = fresh[unit % HEAD_DIM] >> 16;
-        REPEAT(j, 8) if (unit / HEAD_DIM * 8 + j == offset / 2) {
-            uint word = page.values[i].halves[j / 4][j % 4];
-            page.values[i].halves[j / 4][j % 4] = offset % 2 == 0 ? value : word & 0xffffu | value << 16;
-        }
-    }
-}
+shared uint fresh[HEAD_DIM]; // This row's K in the low halves, and its V in the high.
 #endif
 
+// These two mend the page that holds the row itself, at `offset`.
+void end_keys(uint offset) {
+#if STORES
+    REPEAT(i, OWN_UNITS) if (own_unit(i) % PAGE == offset) REPEAT(j, 8) {
+        uint at = own_unit(i) / PAGE * 16 + 2 * j;
+        own_keys[i].halves[j / 4][j % 4] = fresh[at] & 0xffffu | fresh[at + 1] << 16;
+    }
+#endif
+}
+
+void end_values(uint offset) {
+    REPEAT(i, OWN_UNITS) {
+        int place = int(offset) - int(own_unit(i) / HEAD_DIM * 16);
+        own_values[i] = first_values(own_values[i], place + 1 - STORES);
+#if STORES
+        uint value = fresh[own_unit(i) % HEAD_DIM] >> 16 << offset % 2 * 16;
+        REPEAT(j, 8) own_values[i].halves[j / 4][j % 4] |= place >> 1 == j ? value : 0;
+#endif
+    }
+}
+
 void main() {
-    uint split = gl_WorkGroupID.x;
-    uint first_head = gl_WorkGroupID.y * GROUP;
+    uint split = gl_WorkGroupID.y;
+    uint first_head = gl_WorkGroupID.x * GROUP;
     uint kv_head = first_head / (HEADS / KV_HEADS);
     uint lane = thread() % 32;
     uint team = thread() / 32;
@@ -94,109 +91,81 @@ void main() {
     uint head_at = gl_WorkGroupID.z * HEADS + first_head;
 
     Row row = p.step_rows.at[gl_WorkGroupID.z];
-    Head query = fetch_head(p.q, head_at + own_head);
-#if STORES
-    Head key = fetch_head(p.k, gl_WorkGroupID.z * KV_HEADS + kv_head);
-    Head value = fetch_head(p.v, gl_WorkGroupID.z * KV_HEADS + kv_head);
-#endif
     uint last = row.position / PAGE;
     if (split > last) return;
-    Page page = fetch_page(row, kv_head, split);
-
-    if (TAKES_PART(team < GROUP)) {
-        if (ROTATES == 1) query = prepare(query, p.q_norm, Q_EPSILON, row.position);
-        REPEAT(i, LANE_PAIRS) if (team < GROUP && has_pair(i)) UNROLL(j, 2) {
-            uint column = pair_columns(own_pair(i))[j];
-            precise float scaled = query.pairs[i][j] * SCORE_SCALE;
-            queries[team][column / 4][column % 4] = scaled;
-        }
+    uint start = key_unit(p.tables.at[row.table + split], kv_head, 0, 0);
+    // The first teams prepare a query each. The last prepares the key, in the one split that wants it.
+    bool asks = TAKES_PART(team < GROUP);
+    bool stores = STORES == 1 && split == last % SPLITS && TAKES_PART(team == THREADS / 32 - 1);
+    Head query, key, value;
+    Preparation for_query, for_key;
+    if (asks) {
+        query = fetch_head(p.q, head_at + own_head);
+        for_query = fetch_preparation(p.q_norm, ROTATES == 1);
     }
+    if (stores) {
+        key = fetch_head(p.k, gl_WorkGroupID.z * KV_HEADS + kv_head);
+        value = fetch_head(p.v, gl_WorkGroupID.z * KV_HEADS + kv_head);
+        for_key = fetch_preparation(p.k_norm, true);
+    }
+    fetch_keys(start);
+    fetch_values(start);
+    // No data crosses this barrier. It keeps the compiler from moving the loads below it.
+    barrier();
+
+    if (ROTATES == 1 && asks) query = prepare(query, for_query, Q_EPSILON, row.position);
 #if STORES
-    const uint storer = THREADS / 32 - 1;
-    if (split == last % SPLITS && TAKES_PART(team == storer)) {
-        key = prepare(key, p.k_norm, K_EPSILON, row.position);
-        if (team == storer) {
-            store_in_cache(row, kv_head, key, value);
-            REPEAT(i, LANE_PAIRS) if (has_pair(i)) REPEAT(j, 2) {
-                fresh[pair_columns(own_pair(i))[j]] = to_halves(vec2(key.pairs[i][j], value.pairs[i][j]));
-            }
+    if (stores) key = prepare(key, for_key, K_EPSILON, row.position);
+    if (stores && team == THREADS / 32 - 1) {
+        store_in_cache(row, kv_head, key, value);
+        REPEAT(i, LANE_PAIRS) if (has_pair(i)) UNROLL(j, 2) {
+            fresh[pair_columns(own_pair(i))[j]] = to_halves(vec2(key.pairs[i][j], value.pairs[i][j]));
         }
     }
 #endif
-    barrier();
+    REPEAT(i, LANE_PAIRS) if (team < GROUP && has_pair(i)) UNROLL(j, 2) {
+        put_query(team, pair_columns(own_pair(i))[j], query.pairs[i][j]);
+    }
+    clear_sums();
 
     float best = LOWEST;
     precise float total = 0.0;
-    precise float sums[OWN_UNITS][GROUP];
-    REPEAT(i, OWN_UNITS) REPEAT(g, GROUP) sums[i][g] = 0.0;
-    for (uint index = split;;) {
-        if (index == last) {
-#if STORES
-            patch_page(page, row.position % PAGE);
-#endif
-            REPEAT(i, OWN_UNITS) {
-                int count = int(row.position % PAGE + 1) - int(own_unit(i) / HEAD_DIM * 16);
-                page.values[i] = first_values(page.values[i], count);
-            }
-        }
-
-        float scores[GROUP];
-        REPEAT(g, GROUP) scores[g] = 0.0;
-        REPEAT(i, OWN_UNITS) if (has_unit(i)) REPEAT(j, 4) {
-            vec4 k = quarter(page.keys[i], j);
-            REPEAT(g, GROUP) scores[g] = add_products(queries[g][own_unit(i) / PAGE * 4 + j], k, scores[g]);
-        }
-        REPEAT(g, GROUP) parts[g * THREADS + thread()] = scores[g];
+    [[dont_unroll]] for (uint index = split; index <= last; index += SPLITS) {
+        bool more = index + SPLITS <= last;
+        if (more) start = key_unit(p.tables.at[row.table + index + SPLITS], kv_head, 0, 0);
+        barrier();
+        if (index == last) end_keys(row.position % PAGE);
+        score_page();
+        if (more) fetch_keys(start);
         barrier();
 
-        if (TAKES_PART(team < GROUP)) {
-            precise vec2 score = vec2(0);
-            REPEAT(j, 2) {
-                REPEAT(s, SCORERS) score[j] += parts[own_head * THREADS + s * PAGE + 32 * j + lane];
-                if (index * PAGE + 32 * j + lane > row.position) score[j] = LOWEST;
+        if (asks) {
+            precise vec2 score;
+            UNROLL(j, 2) {
+                uint offset = 32 * j + lane;
+                score[j] = index * PAGE + offset > row.position ? LOWEST : score_of(own_head, offset) * SCORE_SCALE;
             }
             float next = max(best, max_across(max(score.x, score.y), 32));
             precise float shrink = exp2(best - next);
-            precise vec2 weight = exp2(score - next);
+            precise vec2 weights = exp2(score - next);
             best = next;
-            total = total * shrink + (weight.x + weight.y);
-            if (team < GROUP) {
-                UNROLL(j, 2) weights[team][8 * j + lane / 4][lane % 4] = weight[j];
-                if (lane == 0) shrinks[team] = shrink;
-            }
+            total = total * shrink + (weights.x + weights.y);
+            if (team < GROUP) put_weights(team, lane, weights, shrink);
         }
-        barrier();
-
-        REPEAT(i, OWN_UNITS) {
-            REPEAT(g, GROUP) sums[i][g] *= shrinks[g];
-            REPEAT(j, 4) {
-                vec4 v = quarter(page.values[i], j);
-                REPEAT(g, GROUP) sums[i][g] = add_products(weights[g][own_unit(i) / HEAD_DIM * 4 + j], v, sums[i][g]);
-            }
-        }
-        index += SPLITS;
-        if (index > last) break;
-        page = fetch_page(row, kv_head, index);
+        if (index == last) end_values(row.position % PAGE);
+        add_page();
+        if (more) fetch_values(start);
     }
 
-    REPEAT(i, OWN_UNITS) if (has_unit(i)) REPEAT(g, GROUP) parts[g * PAGE_UNITS + own_unit(i)] = sums[i][g];
-    if (TAKES_PART(team < GROUP)) total = sum_across(total, 32);
-#if SPLITS == 1
+    if (asks) total = sum_across(total, 32);
     barrier();
-    if (team < GROUP && lane == 0) shrinks[team] = 1.0 / total;
-#else
-    if (team < GROUP && lane == 0) {
-        p.totals.at[(head_at + team) * SPLITS + split] = floatBitsToUint(vec2(best, total));
-    }
-#endif
+    put_sums();
     barrier();
-    REPEAT(i, DIV_UP(GROUP * HEAD_DIM, THREADS)) {
-        uint g = (i * THREADS + thread()) / HEAD_DIM;
-        uint dimension = (i * THREADS + thread()) % HEAD_DIM;
-        if (g >= GROUP) break;
-        precise float sum = 0.0;
-        REPEAT(s, SLICES) sum += parts[g * PAGE_UNITS + s * HEAD_DIM + dimension];
-        if (SPLITS == 1) sum *= shrinks[g];
-        p.sums.at[((head_at + g) * SPLITS + split) * HEAD_DIM + dimension] = sum;
+    if (team >= GROUP) return;
+    uint partial = (head_at + team) * SPLITS + split;
+    if (SPLITS > 1 && lane == 0) p.totals.at[partial] = floatBitsToUint(vec2(best, total));
+    REPEAT(i, HEAD_DIM / 32) {
+        precise float sum = sum_of(team, 32 * i + lane);
+        p.sums.at[partial * HEAD_DIM + 32 * i + lane] = SPLITS == 1 ? sum / total : sum;
     }
 }

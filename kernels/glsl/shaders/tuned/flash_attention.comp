@@ -88,7 +88,7 @@ void main() {
                 products[j] = coopMatMulAdd(queries[k], keys, products[j]);
             }
             REPEAT(j, KEYS / N) coopMatStore(products[j], scores, top * SCORE_STRIDE + j * N / 4, SCORE_STRIDE, BY_ROWS);
-            subgroup_barrier();
+            barrier_among(SUBGROUP);
 
             vec4 own[OWN_QUADS];
             REPEAT(i, OWN_QUADS) own[i] = uintBitsToFloat(scores[own_scores + sharer * OWN_QUADS + i]);
@@ -107,7 +107,7 @@ void main() {
             precise vec4 added = vec4(0);
             REPEAT(i, OWN_QUADS) added += own[i] = exp2(fma(own[i], vec4(SCORE_SCALE), vec4(shift)));
             total = total * shrink + ((added.x + added.y) + (added.z + added.w));
-            subgroup_barrier();
+            barrier_among(SUBGROUP);
             REPEAT(i, OWN_QUADS / 2) {
                 vec4 a = own[2 * i], b = own[2 * i + 1];
                 scores[own_scores + sharer * OWN_QUADS / 2 + i] =
@@ -118,7 +118,7 @@ void main() {
                 REPEAT(i, DIV_UP(N / 4, SHARERS)) {
                     scores[own_scores + KEYS / 8 + min(i * SHARERS + sharer, N / 4 - 1)] = uvec4(floatBitsToUint(shrink));
                 }
-                subgroup_barrier();
+                barrier_among(SUBGROUP);
                 Sum factors;
                 coopMatLoad(factors, scores, top * SCORE_STRIDE + KEYS / 8, SCORE_STRIDE, BY_ROWS);
                 REPEAT(j, HEAD_DIM / N) sums[j] = sums[j] * factors;
@@ -153,9 +153,9 @@ void main() {
     float inverse = 1.0 / total;
     // The results leave through the scores' memory, 32 dimensions at a time.
     REPEAT(piece, HEAD_DIM / 32) {
-        subgroup_barrier();
+        barrier_among(SUBGROUP);
         REPEAT(j, 32 / N) coopMatStore(sums[piece * 32 / N + j], scores, top * SCORE_STRIDE + j * N / 4, SCORE_STRIDE, BY_ROWS);
-        subgroup_barrier();
+        barrier_among(SUBGROUP);
         if (own_row < tile.y) REPEAT(i, 8 / SHARERS) {
             uint quad = sharer * (8 / SHARERS) + i;
             vec4 value = uintBitsToFloat(scores[own_scores + quad]) * inverse;

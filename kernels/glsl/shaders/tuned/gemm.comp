@@ -4,7 +4,7 @@
 // while the next are on their way from memory. Every output sums along the whole row in steps of K,
 // in sequence, whatever the tile's shape: so the shape can follow the batch and change no bit.
 //
-// The grid's y runs over up to three matrices in turn. With GATED there are two, and a tile holds
+// The grid's y runs over up to three matrices of one type in turn. With GATED there are two, and a tile holds
 // eight rows of the gate and eight of the up product by turns. With GROUPED the grid's x is a group
 // of rows that chose one expert.
 
@@ -21,9 +21,11 @@ layout(push_constant) uniform Parameters {
     uint rows;
 } p;
 
+#define IQ4_AS_HALVES
 #include "weights.glsl"
 
 #define BLOCKS (IN_WIDTH / 32)
+#define STEPS DIV_UP(IN_WIDTH, DEPTH)
 // A row of a tile is padded by 16 bytes, which spreads a matrix load over every bank.
 #define STRIDE (DEPTH / 8 + 1)
 #define OUT_STRIDE (SUBGROUP_COLUMNS / 4 + 1)
@@ -34,10 +36,9 @@ layout(push_constant) uniform Parameters {
 #define ACROSS (SUBGROUP_COLUMNS / N)
 #define TILE_OUTPUTS (TILE_COLUMNS / (1 + GATED))
 #define BY_SEGMENT(segment, name) (segment == 0 ? name##0 : segment == 1 ? name##1 : name##2)
-// Runs `statement` with `f` as the segment's format, which has to be a constant there.
-#define WITH_FORMAT(segment, statement) \
-    if (FORMAT1.kind != FORMAT0.kind && segment == 1) { const Format f = FORMAT1; statement; } \
-    else if (FORMAT2.kind != FORMAT0.kind && segment == 2) { const Format f = FORMAT2; statement; } \
+// Runs `statement` with `f` as the format of the gate (0) or the up product (1): a constant there.
+#define WITH_FORMAT(matrix, statement) \
+    if (FORMAT1.kind != FORMAT0.kind && matrix == 1) { const Format f = FORMAT1; statement; } \
     else { const Format f = FORMAT0; statement; }
 
 shared uvec4 tile[max((TILE_COLUMNS + TILE_ROWS) * STRIDE, SUBGROUPS * M * OUT_STRIDE)];
@@ -79,6 +80,14 @@ void store_weights(Format f, Stored s, uint at, bool past_end) {
         UNROLL(j, 16) pairs[j] = s.vectors[j / 4][j % 4];
     } else if (is_float(f)) {
         UNROLL(j, 16) pairs[j] = packHalf2x16(j % 2 == 0 ? unpack_floats(f, s, j / 2).xy : unpack_floats(f, s, j / 2).zw);
+#if IQ4_COPIES > 0
+    } else if (is_iq4(f)) {
+        f16vec2 scale = f16vec2(unpack(f, s).scale.x);
+        UNROLL(j, 16) {
+            precise f16vec2 weights = unpackFloat2x16(iq4_pair(s.vectors[0][j / 4], j % 4)) * scale;
+            pairs[j] = packFloat2x16(weights);
+        }
+#endif
     } else {
         // A byte set into the mantissa of 1024.0 is 1024 plus that byte, with no conversion.
         Block b = unpack(f, s);
@@ -94,6 +103,37 @@ void store_weights(Format f, Stored s, uint at, bool past_end) {
     }
     UNROLL(j, 4) {
         tile[at + j] = past_end ? uvec4(0) : uvec4(pairs[4 * j], pairs[4 * j + 1], pairs[4 * j + 2], pairs[4 * j + 3]);
+    }
+}
+
+// What this thread has fetched for the next step, and where its input rows start.
+Stored stored[OWN_WEIGHTS];
+uvec4 inputs[OWN_INPUTS];
+uint sources[OWN_INPUTS];
+
+void fetch_step(uint step) {
+    REPEAT(i, OWN_WEIGHTS) {
+        Errand e = errand(i);
+        uint block = min(step * (DEPTH / 32) + e.block, BLOCKS - 1);
+        Vectors weights = BY_SEGMENT(e.segment, p.weights);
+        if (e.live) { WITH_FORMAT(e.segment, stored[i] = fetch(f, weights, e.tile, thread() % 32, block)) }
+    }
+    uint chunk = step * (DEPTH / 8) + thread() % (DEPTH / 8);
+    if (IN_WIDTH % DEPTH != 0) chunk = min(chunk, IN_WIDTH / 8 - 1);
+    REPEAT(i, OWN_INPUTS) inputs[i] = p.in_halves.at[sources[i] + chunk];
+}
+
+void store_step(uint step) {
+    REPEAT(i, OWN_WEIGHTS) {
+        Errand e = errand(i);
+        bool past_end = IN_WIDTH % DEPTH != 0 && step * (DEPTH / 32) + e.block >= BLOCKS;
+        if (e.live) { WITH_FORMAT(e.segment, store_weights(f, stored[i], e.at, past_end)) }
+    }
+    REPEAT(i, OWN_INPUTS) {
+        uint row = (i * THREADS + thread()) / (DEPTH / 8);
+        if (TILE_ROWS * DEPTH / 8 % THREADS == 0 || row < TILE_ROWS) {
+            tile[INPUTS_AT + row * STRIDE + thread() % (DEPTH / 8)] = inputs[i];
+        }
     }
 }
 
@@ -141,46 +181,21 @@ void main() {
     uint top = gl_SubgroupID / (TILE_COLUMNS / SUBGROUP_COLUMNS) * SUBGROUP_ROWS;
     uint left = gl_SubgroupID % (TILE_COLUMNS / SUBGROUP_COLUMNS) * SUBGROUP_COLUMNS;
 
-    uint sources[OWN_INPUTS];
     REPEAT(i, OWN_INPUTS) {
         uint row = (i * THREADS + thread()) / (DEPTH / 8);
         sources[i] = output_row(row) / PAIRS_PER_INPUT * (IN_WIDTH / 8);
     }
-    uint own_chunk = thread() % (DEPTH / 8);
-    const bool ragged = IN_WIDTH % DEPTH != 0;
+    fetch_step(0);
+    fill_tables();
 
     Sum sums[DOWN][ACROSS];
     REPEAT(i, DOWN) REPEAT(j, ACROSS) sums[i][j] = Sum(0.0);
-    Stored stored[OWN_WEIGHTS];
-    uvec4 inputs[OWN_INPUTS];
-    fill_tables();
-
-    // Turn `step` fetches its own inputs, and multiplies those that the turn before fetched.
-    [[dont_unroll]] for (uint step = 0; step <= DIV_UP(IN_WIDTH, DEPTH); step++) {
-        if (step > 0) {
-            barrier();
-            REPEAT(i, OWN_WEIGHTS) {
-                Errand e = errand(i);
-                bool past_end = ragged && (step - 1) * (DEPTH / 32) + e.block >= BLOCKS;
-                if (e.live) { WITH_FORMAT(e.segment, store_weights(f, stored[i], e.at, past_end)) }
-            }
-            REPEAT(i, OWN_INPUTS) {
-                uint row = (i * THREADS + thread()) / (DEPTH / 8);
-                if (row < TILE_ROWS) tile[INPUTS_AT + row * STRIDE + own_chunk] = inputs[i];
-            }
-            barrier();
-        }
-        if (step < DIV_UP(IN_WIDTH, DEPTH)) {
-            REPEAT(i, OWN_WEIGHTS) {
-                Errand e = errand(i);
-                uint block = min(step * (DEPTH / 32) + e.block, BLOCKS - 1);
-                Vectors weights = BY_SEGMENT(e.segment, p.weights);
-                WITH_FORMAT(e.segment, stored[i] = fetch(f, weights, e.tile, thread() % 32, block))
-            }
-            uint chunk = min(step * (DEPTH / 8) + own_chunk, IN_WIDTH / 8 - 1);
-            REPEAT(i, OWN_INPUTS) inputs[i] = p.in_halves.at[sources[i] + chunk];
-        }
-        if (step > 0 && top < row_count) REPEAT(k, DEPTH / K) {
+    [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
+        barrier();
+        store_step(step);
+        if (step + 1 < STEPS) fetch_step(step + 1);
+        barrier();
+        REPEAT(k, DEPTH / K) {
             Left rows[DOWN];
             REPEAT(i, DOWN) coopMatLoad(rows[i], tile, INPUTS_AT + (top + i * M) * STRIDE + k * K / 8, STRIDE, BY_ROWS);
             REPEAT(j, ACROSS) {
@@ -195,8 +210,8 @@ void main() {
     uint at = gl_SubgroupID * M * OUT_STRIDE;
     REPEAT(i, DOWN) {
         REPEAT(j, ACROSS) coopMatStore(sums[i][j], tile, at + j * N / 4, OUT_STRIDE, BY_ROWS);
-        subgroup_barrier();
+        barrier_among(SUBGROUP);
         write_outputs(at, top + i * M, left);
-        subgroup_barrier();
+        barrier_among(SUBGROUP);
     }
 }

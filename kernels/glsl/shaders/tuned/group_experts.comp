@@ -11,36 +11,41 @@ layout(push_constant) uniform Parameters {
     uint group_count;
 } p;
 
-shared uint counts[EXPERTS];
-shared uint next_place[EXPERTS];
-shared uint groups_used;
+#define REACH THREADS
+#include "lanes.glsl"
+
+#define OWN_EXPERTS DIV_UP(EXPERTS, THREADS)
+
+// How many pairs chose each expert, and later the next free place among them.
+shared uint tallies[OWN_EXPERTS * THREADS];
 
 uint expert_of(uint pair) { return min(p.choices.at[pair].x, EXPERTS - 1); }
 
 void main() {
     uint pairs = p.rows * USED;
-    for (uint expert = thread(); expert < EXPERTS; expert += THREADS) counts[expert] = 0;
+    UNROLL(i, OWN_EXPERTS) tallies[i * THREADS + thread()] = 0;
     barrier();
-    for (uint pair = thread(); pair < pairs; pair += THREADS) atomicAdd(counts[expert_of(pair)], 1);
+    for (uint pair = thread(); pair < pairs; pair += THREADS) atomicAdd(tallies[expert_of(pair)], 1);
     barrier();
-    for (uint expert = thread(); expert < EXPERTS; expert += THREADS) {
-        uint place = 0, group = 0;
-        REPEAT(other, EXPERTS) {
-            uint count = other < expert ? counts[other] : 0;
-            place += count;
-            group += DIV_UP(count, GROUP);
+
+    // The places and the groups that earlier experts take.
+    uvec2 taken = uvec2(0);
+    UNROLL(i, OWN_EXPERTS) {
+        uint expert = i * THREADS + thread();
+        uint count = tallies[expert];
+        uvec2 total;
+        uvec2 own = taken + sum_before(uvec2(count, DIV_UP(count, GROUP)), total);
+        taken += total;
+        tallies[expert] = own.x;
+        [[dont_unroll]] for (uint done = 0; done < count; done += GROUP) {
+            p.groups.at[own.y++] = uvec4(expert, own.x + done, min(count - done, GROUP), 0);
         }
-        next_place[expert] = place;
-        for (uint done = 0; done < counts[expert]; done += GROUP) {
-            p.groups.at[group++] = uvec4(expert, place + done, min(counts[expert] - done, GROUP), 0);
-        }
-        if (expert == EXPERTS - 1) groups_used = group;
     }
     barrier();
     for (uint pair = thread(); pair < pairs; pair += THREADS) {
-        p.order.at[atomicAdd(next_place[expert_of(pair)], 1)] = pair;
+        p.order.at[atomicAdd(tallies[expert_of(pair)], 1)] = pair;
     }
-    for (uint group = groups_used + thread(); group < p.group_count; group += THREADS) {
+    for (uint group = taken.y + thread(); group < p.group_count; group += THREADS) {
         p.groups.at[group] = uvec4(0);
     }
 }

@@ -30,8 +30,8 @@ void main() {
     Batch batch = this_batch();
     uint column = gl_WorkGroupID.y * 32 + lane();
 #if ROUTED
-    uint pair = gl_WorkGroupID.x * RANKS + min(team() / RUNS, RANKS - 1);
-    batch.inputs[0] = pair;
+    uint pair = gl_WorkGroupID.x * RANKS + min(team() / TEAMS, RANKS - 1);
+    batch.first = pair;
     batch.matrix = min(p.choices.at[pair].x, EXPERTS - 1);
     float shares[RANKS];
     UNROLL(rank, RANKS) shares[rank] = uintBitsToFloat(p.choices.at[gl_WorkGroupID.x * RANKS + rank].y);

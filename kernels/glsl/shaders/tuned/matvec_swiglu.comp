@@ -1,7 +1,8 @@
 // The gate and up products and their SwiGLU, for 32 outputs. See matvec.glsl for the order of sums.
 //
 // With ROUTES, the grid's x is a row and a rank, and the workgroup first finds that rank's expert.
-// Every workgroup repeats the choice, which is quicker than a dispatch that makes it once.
+// Every team repeats the choice, which is quicker than a dispatch that makes it once. One more
+// workgroup, past the last outputs, stores the choices for the down product.
 
 layout(push_constant) uniform Parameters {
     Vectors in_floats;
@@ -33,20 +34,19 @@ void main() {
 #if ROUTES
     uint row = gl_WorkGroupID.x / USED;
     uint rank = gl_WorkGroupID.x % USED;
-    batch.inputs[0] = batch.own_input = row;
+    if (gl_WorkGroupID.y == OUT_WIDTH / 32) {
+        if (rank == 0 && TAKES_PART(team() == 0)) store_choices(row, team() == 0);
+        return;
+    }
+    batch.first = batch.own_input = row;
+    uint expert = choose_experts(row, rank + 1);
+    batch.matrix = max_of_32(lane() == 31 ? expert : 0);
 #endif
     float squares = fetch_squares(batch);
-#if ROUTES
-    choose_experts(row);
-    batch.matrix = min(chosen[rank], EXPERTS - 1);
-#endif
     uint column = gl_WorkGroupID.y * 32 + lane();
     Vectors weights[2] = {p.gate, p.up};
     sum_run(Format[](FORMAT0, FORMAT1), weights, batch.matrix * OUT_WIDTH + column, batch);
     barrier();
-#if ROUTES
-    if (gl_WorkGroupID.y == 0 && thread() == THREADS - 1) store_choice(row, rank);
-#endif
 
     if (!TAKES_PART(team() < batch.count)) return;
     precise vec2 products = vec2(joined(0, 0), joined(1, 0)) * norm_factor(squares);

@@ -24,7 +24,8 @@ void main() {
     uint heads = is_query ? HEADS : KV_HEADS;
     uint at = gl_WorkGroupID.x * heads + min(head, heads - 1);
     Head h = fetch_head(is_query ? p.q : p.k, at);
-    h = prepare(h, is_query ? p.q_norm : p.k_norm, is_query ? Q_EPSILON : K_EPSILON, row.position);
+    Preparation by = fetch_preparation(is_query ? p.q_norm : p.k_norm, true);
+    h = prepare(h, by, is_query ? Q_EPSILON : K_EPSILON, row.position);
     if (head >= heads) return;
     if (!is_query) {
         store_in_cache(row, head, h, fetch_head(p.v, at));

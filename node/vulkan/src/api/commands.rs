@@ -34,24 +34,35 @@ pub(crate) struct Recorder<'a> {
 impl CommandPool {
     pub(crate) fn new(device: &Arc<Device>) -> Result<Self, Fault> {
         let (raw, fence) = Default::default();
-        let mut pool = Self { device: device.clone(), raw, fence, recorded: Vec::new(), pending: false };
-        let info = vk::CommandPoolCreateInfo::default().queue_family_index(device.physical.queue_family);
+        let mut pool =
+            Self { device: device.clone(), raw, fence, recorded: Vec::new(), pending: false };
+        let info =
+            vk::CommandPoolCreateInfo::default().queue_family_index(device.physical.queue_family);
         // SAFETY: the device is alive. `Drop` accepts null handles.
         unsafe {
-            pool.raw = device.raw.create_command_pool(&info, None).map_err(fault("vkCreateCommandPool"))?;
-            pool.fence = device.raw.create_fence(&Default::default(), None).map_err(fault("vkCreateFence"))?;
+            pool.raw = device
+                .raw
+                .create_command_pool(&info, None)
+                .map_err(fault("vkCreateCommandPool"))?;
+            pool.fence = device
+                .raw
+                .create_fence(&Default::default(), None)
+                .map_err(fault("vkCreateFence"))?;
         }
         Ok(pool)
     }
 
     pub(crate) fn record(&mut self, write: impl FnOnce(&mut Recorder)) -> Result<Commands, Fault> {
         let api = &self.device.raw;
-        let info = vk::CommandBufferAllocateInfo::default().command_pool(self.raw).command_buffer_count(1);
+        let info =
+            vk::CommandBufferAllocateInfo::default().command_pool(self.raw).command_buffer_count(1);
         // SAFETY: `&mut self` keeps other threads from the pool.
         unsafe {
-            let raw = api.allocate_command_buffers(&info).map_err(fault("vkAllocateCommandBuffers"))?[0];
+            let raw =
+                api.allocate_command_buffers(&info).map_err(fault("vkAllocateCommandBuffers"))?[0];
             self.recorded.push(raw);
-            api.begin_command_buffer(raw, &Default::default()).map_err(fault("vkBeginCommandBuffer"))?;
+            api.begin_command_buffer(raw, &Default::default())
+                .map_err(fault("vkBeginCommandBuffer"))?;
             write(&mut Recorder { device: &self.device, raw });
             api.end_command_buffer(raw).map_err(fault("vkEndCommandBuffer"))?;
             Ok(Commands(raw))
@@ -92,7 +103,8 @@ impl CommandPool {
         let nanoseconds = u64::try_from(limit.as_nanos()).unwrap_or(u64::MAX);
         // SAFETY: the fence is this pool's, and is reset only once it has been signalled.
         let waited = unsafe {
-            api.wait_for_fences(&[self.fence], true, nanoseconds).and_then(|()| api.reset_fences(&[self.fence]))
+            api.wait_for_fences(&[self.fence], true, nanoseconds)
+                .and_then(|()| api.reset_fences(&[self.fence]))
         };
         waited.inspect_err(|_| self.device.abandon()).map_err(|result| match result {
             vk::Result::TIMEOUT => Fault::Hang(limit),
@@ -114,12 +126,23 @@ impl Drop for CommandPool {
 }
 
 impl Recorder<'_> {
-    pub(crate) fn dispatch(&mut self, pipeline: &Pipeline, push: &[u8; PUSH_BYTES], grid: [u32; 3]) {
+    pub(crate) fn dispatch(
+        &mut self,
+        pipeline: &Pipeline,
+        push: &[u8; PUSH_BYTES],
+        grid: [u32; 3],
+    ) {
         let api = &self.device.raw;
         // SAFETY: the buffer is recording, and the pipeline has the device's one layout.
         unsafe {
             api.cmd_bind_pipeline(self.raw, vk::PipelineBindPoint::COMPUTE, pipeline.raw);
-            api.cmd_push_constants(self.raw, self.device.layout, vk::ShaderStageFlags::COMPUTE, 0, push);
+            api.cmd_push_constants(
+                self.raw,
+                self.device.layout,
+                vk::ShaderStageFlags::COMPUTE,
+                0,
+                push,
+            );
             api.cmd_dispatch(self.raw, grid[0], grid[1], grid[2]);
         }
     }
@@ -127,13 +150,19 @@ impl Recorder<'_> {
     /// Later dispatches see what earlier ones wrote.
     pub(crate) fn barrier(&mut self) {
         let stage = Stages::COMPUTE_SHADER;
-        self.order((stage, Access::SHADER_WRITE), (stage, Access::SHADER_READ | Access::SHADER_WRITE));
+        self.order(
+            (stage, Access::SHADER_WRITE),
+            (stage, Access::SHADER_READ | Access::SHADER_WRITE),
+        );
     }
 
     /// Later dispatches and copies see what earlier ones wrote.
     pub(crate) fn transfer_barrier(&mut self) {
         let stages = Stages::COMPUTE_SHADER | Stages::TRANSFER;
-        self.order((stages, Access::MEMORY_WRITE), (stages, Access::MEMORY_READ | Access::MEMORY_WRITE));
+        self.order(
+            (stages, Access::MEMORY_WRITE),
+            (stages, Access::MEMORY_READ | Access::MEMORY_WRITE),
+        );
     }
 
     /// The host, once the fence is signalled, sees what was written.
@@ -143,10 +172,21 @@ impl Recorder<'_> {
     }
 
     fn order(&mut self, before: (Stages, Access), after: (Stages, Access)) {
-        let barrier = [vk::MemoryBarrier::default().src_access_mask(before.1).dst_access_mask(after.1)];
+        let barrier =
+            [vk::MemoryBarrier::default().src_access_mask(before.1).dst_access_mask(after.1)];
         let flags = vk::DependencyFlags::empty();
         // SAFETY: the buffer is recording.
-        unsafe { self.device.raw.cmd_pipeline_barrier(self.raw, before.0, after.0, flags, &barrier, &[], &[]) };
+        unsafe {
+            self.device.raw.cmd_pipeline_barrier(
+                self.raw,
+                before.0,
+                after.0,
+                flags,
+                &barrier,
+                &[],
+                &[],
+            )
+        };
     }
 
     pub(crate) fn copy(&mut self, from: (&Buffer, u64), to: (&Buffer, u64), size: u64) {
@@ -170,7 +210,12 @@ impl Recorder<'_> {
             if index == 0 {
                 self.device.raw.cmd_reset_query_pool(self.raw, timestamps.raw, 0, timestamps.count);
             }
-            self.device.raw.cmd_write_timestamp(self.raw, Stages::BOTTOM_OF_PIPE, timestamps.raw, index);
+            self.device.raw.cmd_write_timestamp(
+                self.raw,
+                Stages::BOTTOM_OF_PIPE,
+                timestamps.raw,
+                index,
+            );
         }
     }
 }
@@ -184,9 +229,12 @@ pub(crate) struct Timestamps {
 
 impl Timestamps {
     pub(crate) fn new(device: &Arc<Device>, count: u32) -> Result<Self, Fault> {
-        let info = vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(count);
+        let info = vk::QueryPoolCreateInfo::default()
+            .query_type(vk::QueryType::TIMESTAMP)
+            .query_count(count);
         // SAFETY: the device is alive.
-        let raw = unsafe { device.raw.create_query_pool(&info, None) }.map_err(fault("vkCreateQueryPool"))?;
+        let raw = unsafe { device.raw.create_query_pool(&info, None) }
+            .map_err(fault("vkCreateQueryPool"))?;
         Ok(Self { device: device.clone(), raw, count })
     }
 
@@ -194,8 +242,15 @@ impl Timestamps {
     pub(crate) fn intervals(&self) -> Result<Vec<f64>, Fault> {
         let mut ticks = vec![0_u64; self.count as usize];
         // SAFETY: `ticks` has one element for each query.
-        unsafe { self.device.raw.get_query_pool_results(self.raw, 0, &mut ticks, vk::QueryResultFlags::TYPE_64) }
-            .map_err(fault("vkGetQueryPoolResults"))?;
+        unsafe {
+            self.device.raw.get_query_pool_results(
+                self.raw,
+                0,
+                &mut ticks,
+                vk::QueryResultFlags::TYPE_64,
+            )
+        }
+        .map_err(fault("vkGetQueryPoolResults"))?;
         let tick = f64::from(self.device.physical.nanoseconds_per_tick) * 1e-9;
         Ok(ticks.windows(2).map(|pair| pair[1].saturating_sub(pair[0]) as f64 * tick).collect())
     }

@@ -23,7 +23,8 @@ impl Device {
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(physical.queue_family)
             .queue_priorities(&[1.0])];
-        let mut features11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
+        let mut features11 =
+            vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(true);
         let mut features12 = vk::PhysicalDeviceVulkan12Features::default()
             .buffer_device_address(true)
             .storage_buffer8_bit_access(true)
@@ -33,9 +34,10 @@ impl Device {
         let mut sizing = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
             .subgroup_size_control(true)
             .compute_full_subgroups(true);
-        let mut dot =
-            vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
-        let mut matrices = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+        let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default()
+            .shader_integer_dot_product(true);
+        let mut matrices =
+            vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
 
         let mut info = vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
@@ -64,11 +66,18 @@ impl Device {
             let raw = (physical.instance.raw.create_device(physical.raw, &info, None))
                 .map_err(fault("vkCreateDevice"))?;
             let queue = Mutex::new(raw.get_device_queue(physical.queue_family, 0));
-            let mut device =
-                Self { physical, raw, queue, layout: vk::PipelineLayout::null(), abandoned: false.into() };
+            let mut device = Self {
+                physical,
+                raw,
+                queue,
+                layout: vk::PipelineLayout::null(),
+                abandoned: false.into(),
+            };
             let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&push);
-            device.layout =
-                device.raw.create_pipeline_layout(&info, None).map_err(fault("vkCreatePipelineLayout"))?;
+            device.layout = device
+                .raw
+                .create_pipeline_layout(&info, None)
+                .map_err(fault("vkCreatePipelineLayout"))?;
             Ok(Arc::new(device))
         }
     }

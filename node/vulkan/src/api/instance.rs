@@ -30,8 +30,9 @@ impl Instance {
         // SAFETY: the system's loader is trusted, and is never unloaded.
         let entry = unsafe { ash::Entry::load() }
             .map_err(|error| format!("no Vulkan loader is installed ({error})"))?;
-        let application =
-            vk::ApplicationInfo::default().application_name(c"lazaret").api_version(vk::API_VERSION_1_3);
+        let application = vk::ApplicationInfo::default()
+            .application_name(c"lazaret")
+            .api_version(vk::API_VERSION_1_3);
         let layers = [c"VK_LAYER_KHRONOS_validation".as_ptr()];
         let extensions = [ash::ext::debug_utils::NAME.as_ptr()];
         let mut info = vk::InstanceCreateInfo::default().application_info(&application);
@@ -40,7 +41,9 @@ impl Instance {
         }
         // SAFETY: `info` and all that it points to outlive the call.
         let raw = unsafe { entry.create_instance(&info, None) }.map_err(|result| match result {
-            vk::Result::ERROR_LAYER_NOT_PRESENT => "Vulkan's validation layer is not installed".into(),
+            vk::Result::ERROR_LAYER_NOT_PRESENT => {
+                "Vulkan's validation layer is not installed".into()
+            }
             vk::Result::ERROR_INCOMPATIBLE_DRIVER => "no Vulkan driver is installed".into(),
             _ => format!("Vulkan did not start ({result:?})"),
         })?;

@@ -42,10 +42,12 @@ impl Buffer {
         unsafe {
             let raw = api.create_buffer(&info, None).map_err(fault("vkCreateBuffer"))?;
             let memory = vk::DeviceMemory::null();
-            let mut buffer = Self { device: device.clone(), raw, memory, mapped: None, address: 0, size };
+            let mut buffer =
+                Self { device: device.clone(), raw, memory, mapped: None, address: 0, size };
             buffer.memory = allocate(device, api.get_buffer_memory_requirements(raw), location)?;
             api.bind_buffer_memory(raw, buffer.memory, 0).map_err(fault("vkBindBufferMemory"))?;
-            buffer.address = api.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(raw));
+            buffer.address =
+                api.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(raw));
             if location == Location::Host {
                 let start = api.map_memory(buffer.memory, 0, size, vk::MemoryMapFlags::empty());
                 buffer.mapped = NonNull::new(start.map_err(fault("vkMapMemory"))?.cast());
@@ -58,14 +60,20 @@ impl Buffer {
     pub(crate) fn bytes(&mut self) -> &mut [u8] {
         match self.mapped {
             // SAFETY: the mapping is `size` bytes long, coherent, and borrowed through `self`.
-            Some(start) => unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), self.size as usize) },
+            Some(start) => unsafe {
+                std::slice::from_raw_parts_mut(start.as_ptr(), self.size as usize)
+            },
             None => &mut [],
         }
     }
 }
 
 /// Tries the memory types that suit, best first.
-fn allocate(device: &Device, needs: vk::MemoryRequirements, location: Location) -> Result<vk::DeviceMemory, Fault> {
+fn allocate(
+    device: &Device,
+    needs: vk::MemoryRequirements,
+    location: Location,
+) -> Result<vk::DeviceMemory, Fault> {
     let (memory, free) = device.physical.memory();
     let (required, preferred) = match (location, device.physical.kind) {
         (Location::Host, _) => (Flags::HOST_VISIBLE | Flags::HOST_COHERENT, Flags::HOST_CACHED),
@@ -73,10 +81,13 @@ fn allocate(device: &Device, needs: vk::MemoryRequirements, location: Location) 
         (Location::Device, Kind::Discrete) => (Flags::DEVICE_LOCAL, Flags::DEVICE_LOCAL),
         (Location::Device, _) => (Flags::empty(), Flags::DEVICE_LOCAL),
     };
-    let ordinary = Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
+    let ordinary =
+        Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
     let mut types: Vec<_> = (memory.memory_types_as_slice().iter().enumerate())
         .filter(|&(index, _)| needs.memory_type_bits >> index & 1 == 1)
-        .filter(|(_, kind)| kind.property_flags.contains(required) && ordinary.contains(kind.property_flags))
+        .filter(|(_, kind)| {
+            kind.property_flags.contains(required) && ordinary.contains(kind.property_flags)
+        })
         .collect();
     types.sort_by_key(|(_, kind)| {
         let has_room = free[kind.heap_index as usize] >= needs.size;
@@ -85,7 +96,8 @@ fn allocate(device: &Device, needs: vk::MemoryRequirements, location: Location) 
 
     let mut result = Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY);
     for (index, _) in types {
-        let mut flags = vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+        let mut flags =
+            vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
         let info = vk::MemoryAllocateInfo::default()
             .allocation_size(needs.size)
             .memory_type_index(index as u32)

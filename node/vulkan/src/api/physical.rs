@@ -50,8 +50,9 @@ impl Physical {
     /// Every device, in the loader's order.
     pub(crate) fn all(instance: &'static Instance) -> Result<Vec<Self>, LoadError> {
         // SAFETY: the instance is alive.
-        let all = unsafe { instance.raw.enumerate_physical_devices() }
-            .map_err(|result| LoadError::NoDevice(format!("Vulkan lists no devices ({result:?})")))?;
+        let all = unsafe { instance.raw.enumerate_physical_devices() }.map_err(|result| {
+            LoadError::NoDevice(format!("Vulkan lists no devices ({result:?})"))
+        })?;
         Ok(all.into_iter().map(|raw| Self::describe(instance, raw)).collect())
     }
 
@@ -90,7 +91,8 @@ impl Physical {
                 matrices: None,
                 shared_bytes: limits.max_compute_shared_memory_size as usize,
                 max_threads: (limits.max_compute_work_group_invocations)
-                    .min(limits.max_compute_work_group_size[0]) as usize,
+                    .min(limits.max_compute_work_group_size[0])
+                    as usize,
             },
             max_allocation: 0,
             nanoseconds_per_tick: limits.timestamp_period,
@@ -115,8 +117,9 @@ impl Physical {
         let mut properties11 = vk::PhysicalDeviceVulkan11Properties::default();
         let mut properties12 = vk::PhysicalDeviceVulkan12Properties::default();
         let mut sizes = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
-        let mut features =
-            vk::PhysicalDeviceFeatures2::default().push_next(&mut features11).push_next(&mut features12);
+        let mut features = vk::PhysicalDeviceFeatures2::default()
+            .push_next(&mut features11)
+            .push_next(&mut features12);
         let mut properties = vk::PhysicalDeviceProperties2::default()
             .push_next(&mut properties11)
             .push_next(&mut properties12);
@@ -136,22 +139,26 @@ impl Physical {
             self.instance.raw.get_physical_device_properties2(self.raw, &mut properties);
         }
 
-        let (name, info) = (properties12.driver_name_as_c_str(), properties12.driver_info_as_c_str());
+        let (name, info) =
+            (properties12.driver_name_as_c_str(), properties12.driver_info_as_c_str());
         self.driver = format!("{} {}", text(name), text(info));
         self.max_allocation = properties11.max_memory_allocation_size;
         let operations = vk::SubgroupFeatureFlags::BASIC
+            | vk::SubgroupFeatureFlags::ARITHMETIC
             | vk::SubgroupFeatureFlags::SHUFFLE
             | vk::SubgroupFeatureFlags::VOTE;
         let can_pin = sizing.subgroup_size_control & sizing.compute_full_subgroups == vk::TRUE
             && sizes.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE)
             && properties11.subgroup_supported_operations.contains(operations);
-        let offered = |size: &u32| (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(size);
+        let offered =
+            |size: &u32| (sizes.min_subgroup_size..=sizes.max_subgroup_size).contains(size);
         if let Some(size) = [32, 16, 8].into_iter().find(offered).filter(|_| can_pin) {
             let most = sizes.max_compute_workgroup_subgroups.saturating_mul(size) as usize;
             self.capabilities.subgroup = size as usize;
             self.capabilities.max_threads = self.capabilities.max_threads.min(most);
             let usable = matrices.cooperative_matrix & features12.shader_float16;
-            let model = features12.vulkan_memory_model & features12.vulkan_memory_model_device_scope;
+            let model =
+                features12.vulkan_memory_model & features12.vulkan_memory_model_device_scope;
             if usable & model == vk::TRUE {
                 self.capabilities.matrices = self.matrix_shape(size);
             }
@@ -169,9 +176,11 @@ impl Physical {
 
     /// The largest f16 × f16 + f32 shape that the kernels can use.
     fn matrix_shape(&self, subgroup: u32) -> Option<[usize; 3]> {
-        let extension = khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
+        let extension =
+            khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device has the extension.
-        let shapes = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.raw) };
+        let shapes =
+            unsafe { extension.get_physical_device_cooperative_matrix_properties(self.raw) };
         let (half, float) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
         (shapes.ok()?.iter())
             .filter(|s| [s.a_type, s.b_type, s.c_type, s.result_type] == [half, half, float, float])
@@ -194,12 +203,15 @@ impl Physical {
             properties = properties.push_next(&mut budget);
         }
         // SAFETY: the chain holds only structures that this device knows.
-        unsafe { self.instance.raw.get_physical_device_memory_properties2(self.raw, &mut properties) };
+        unsafe {
+            self.instance.raw.get_physical_device_memory_properties2(self.raw, &mut properties)
+        };
         let memory = properties.memory_properties;
-        let free = memory.memory_heaps_as_slice().iter().enumerate().map(|(i, heap)| match has_budget {
-            true => budget.heap_budget[i].saturating_sub(budget.heap_usage[i]),
-            false => heap.size,
-        });
+        let free =
+            memory.memory_heaps_as_slice().iter().enumerate().map(|(i, heap)| match has_budget {
+                true => budget.heap_budget[i].saturating_sub(budget.heap_usage[i]),
+                false => heap.size,
+            });
         (memory, free.collect())
     }
 

@@ -17,7 +17,12 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     /// Subgroups are pinned to `subgroup` threads, unless that is 1.
-    pub(crate) fn new(device: &Arc<Device>, name: &str, spirv: &[u32], subgroup: usize) -> Result<Self, Fault> {
+    pub(crate) fn new(
+        device: &Arc<Device>,
+        name: &str,
+        spirv: &[u32],
+        subgroup: usize,
+    ) -> Result<Self, Fault> {
         let refused = |result| Fault::Kernel(format!("the driver refused {name} ({result:?})"));
         let info = vk::ShaderModuleCreateInfo::default().code(spirv);
         // SAFETY: `spirv` is glslang's output.
@@ -29,7 +34,9 @@ impl Pipeline {
             .module(module)
             .name(c"main");
         if subgroup > 1 {
-            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS).push_next(&mut size);
+            stage = stage
+                .flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS)
+                .push_next(&mut size);
         }
         let info = [vk::ComputePipelineCreateInfo::default().stage(stage).layout(device.layout)];
         // SAFETY: the module and the layout are this device's, and a pipeline outlives its module.

@@ -18,7 +18,8 @@ impl Context<'_> {
 
     /// The rows in a tile of `flash_attention`.
     pub(crate) fn tile_rows(&self) -> usize {
-        self.target.tuning.flash_subgroups * self.target.capabilities.matrices.map_or(16, |[m, ..]| m)
+        self.target.tuning.flash_subgroups
+            * self.target.capabilities.matrices.map_or(16, |[m, ..]| m)
     }
 }
 
@@ -55,7 +56,12 @@ impl Lowering<'_> {
     }
 
     /// The same, for one that reads a layer's cache through the parameters `keys` and `values`.
-    pub(super) fn attending(&self, dispatch: Dispatch, layer: usize, [keys, values]: [&'static str; 2]) -> Dispatch {
+    pub(super) fn attending(
+        &self,
+        dispatch: Dispatch,
+        layer: usize,
+        [keys, values]: [&'static str; 2],
+    ) -> Dispatch {
         let shape = self.context.graph.attention;
         let cache = self.context.placement.cache[layer];
         self.in_cache(dispatch)
@@ -66,7 +72,12 @@ impl Lowering<'_> {
     }
 
     /// Sets up a shader that includes `head.glsl`. With `store`, it writes the cache.
-    fn preparing(&self, dispatch: Dispatch, norms: Option<[HeadNorm; 2]>, store: Option<KvWrite>) -> Dispatch {
+    fn preparing(
+        &self,
+        dispatch: Dispatch,
+        norms: Option<[HeadNorm; 2]>,
+        store: Option<KvWrite>,
+    ) -> Dispatch {
         let cache = store.map(|store| self.context.placement.cache[store.layer]);
         self.rotating(dispatch)
             .with("HEAD_NORM", norms.is_some())
@@ -104,10 +115,21 @@ impl Lowering<'_> {
         let threads = target.tuning.split_threads.min(target.capabilities.max_threads);
         // A team of 32 threads takes each head, and their sums have to fit in shared memory.
         let fits = |group: usize| {
-            let words = group * (shape.head_dim + PAGE_TOKENS + 1 + threads.max(4 * shape.head_dim));
+            let words =
+                group * (shape.head_dim + PAGE_TOKENS + 1 + threads.max(4 * shape.head_dim));
             (words + shape.head_dim + 2 * threads) * 4 <= target.capabilities.shared_bytes
         };
         let group = (1..=threads / 32).rfind(|&group| shape.group() % group == 0 && fits(group))?;
+
+        let on_matrices = target.capabilities.matrices.is_some_and(|[m, n, _]| {
+            let cached = (PAGE_TOKENS * (shape.head_dim / 8 + 1))
+                .max(shape.head_dim * (PAGE_TOKENS / 8 + 1))
+                * 16;
+            let rows = m * (2 * (shape.head_dim + 8) + 6 * (PAGE_TOKENS + 8) + 4 * n);
+            let fits = cached + rows + (shape.head_dim + 2 * threads) * 4
+                <= target.capabilities.shared_bytes;
+            fits && splits > 1 && (target.tuning.matrix_group..=m).contains(&group)
+        });
 
         let preparation = Preparation::of(ops);
         // A row can store its own K and V only if no other workgroup is to read them.
@@ -115,27 +137,47 @@ impl Lowering<'_> {
         if preparation.is_some() && !stores {
             self.rope_store(ops, false)?;
         }
-        let (norms, store) = preparation.as_ref().map_or((None, None), |p| (p.norms, Some(p.store)));
-        let dispatch = Dispatch::new("decode_split.comp", threads);
+        let (norms, store) =
+            preparation.as_ref().map_or((None, None), |p| (p.norms, Some(p.store)));
+        let dispatch = Dispatch::new("decode_split.comp", threads).with("ON_MATRICES", on_matrices);
+        let dispatch = if on_matrices { self.on_matrices(dispatch)? } else { dispatch };
         let mut dispatch = self
-            .preparing(self.attending(dispatch, attention.layer, ["cached_keys", "cached_values"]), norms, store.filter(|_| stores))
+            .preparing(
+                self.attending(dispatch, attention.layer, ["cached_keys", "cached_values"]),
+                norms,
+                store.filter(|_| stores),
+            )
             .with("GROUP", group)
             .with("SPLITS", splits)
             .with("ROTATES", preparation.is_some())
             .with("STORES", stores)
             .reads("q", self.floats(attention.q));
-        dispatch.grid = [if splits > 1 { Extent::Splits } else { 1.into() }, (shape.heads / group).into(), Extent::ROWS];
+        // The first splits have the most pages, so they start first.
+        dispatch.grid = [
+            (shape.heads / group).into(),
+            if splits > 1 { Extent::Splits } else { 1.into() },
+            Extent::ROWS,
+        ];
         if splits == 1 {
             let dispatch = dispatch.writes("sums", self.make_floats(attention.out));
             self.push("", dispatch);
             return Some(());
         }
-        self.push("splits", dispatch.writes("sums", placement.split_sums).writes("totals", placement.split_totals));
+        self.push(
+            "splits",
+            dispatch.writes("sums", placement.split_sums).writes("totals", placement.split_totals),
+        );
 
+        let threads = target.tuning.merge_threads.min(target.capabilities.max_threads);
+        let shared = self.rows <= target.tuning.shared_merge_rows;
         let merge = self
-            .in_cache(Dispatch::new("merge.comp", target.tuning.merge_threads.min(target.capabilities.max_threads)))
+            .in_cache(Dispatch::new("merge.comp", threads))
             .with("SPLITS", splits)
-            .over(self.width(attention.out) / 32, Extent::ROWS)
+            .with("SHARED", shared)
+            .over(
+                self.width(attention.out).div_ceil(if shared { 32 } else { threads }),
+                Extent::ROWS,
+            )
             .reads("sums", placement.split_sums)
             .reads("totals", placement.split_totals)
             .count("splits", Extent::Splits);
@@ -149,12 +191,17 @@ impl Lowering<'_> {
         let head_dim = graph.attention.head_dim;
         let fits = |&keys: &usize| {
             let cached = (keys * (head_dim / 8 + 1)).max(head_dim * (keys / 8 + 1));
-            (cached + self.context.tile_rows() * (keys / 4 + 1)) * 16 <= target.capabilities.shared_bytes
+            (cached + self.context.tile_rows() * (keys / 4 + 1)) * 16
+                <= target.capabilities.shared_bytes
         };
         let keys = [target.tuning.flash_keys, 32].into_iter().find(fits)?;
         let threads = target.tuning.flash_subgroups * target.capabilities.subgroup;
         let dispatch = self
-            .attending(self.on_matrices(Dispatch::new("flash_attention.comp", threads))?, attention.layer, ["keys", "values"])
+            .attending(
+                self.on_matrices(Dispatch::new("flash_attention.comp", threads))?,
+                attention.layer,
+                ["keys", "values"],
+            )
             .with("KEYS", keys)
             .over(graph.attention.heads, Extent::Tiles)
             .reads("tiles", Section::Tiles)

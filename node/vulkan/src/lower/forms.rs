@@ -4,6 +4,7 @@
 //! far as it can. A reader that then misses its form converts from the floats. So any flag can be
 //! turned off alone, and its neighbours adapt.
 
+use lazaret_backend::Stage;
 use lazaret_graph::{Norm, Op, Value};
 
 use super::Lowering;
@@ -63,11 +64,17 @@ impl Lowering<'_> {
             for op in &self.ops[binding.ops.clone()] {
                 match op {
                     _ if !op.reads(value) => {}
-                    Op::MatMul(product) | Op::ExpertMatMul(product) if name.starts_with("matvec") => {
+                    Op::MatMul(product) | Op::ExpertMatMul(product)
+                        if name.starts_with("matvec") =>
+                    {
                         readers.push((self.matvec_form(product), true));
                     }
-                    Op::MatMul(_) | Op::ExpertMatMul(_) if name.starts_with("gemm") => readers.push((Forms::HALVES, false)),
-                    Op::Attention(_) if name == "flash_attention" => readers.push((Forms::HALVES, false)),
+                    Op::MatMul(_) | Op::ExpertMatMul(_) if name.starts_with("gemm") => {
+                        readers.push((Forms::HALVES, false))
+                    }
+                    Op::Attention(_) if name == "flash_attention" => {
+                        readers.push((Forms::HALVES, false))
+                    }
                     _ => readers.push((Forms::FLOATS, false)),
                 }
                 if op.writes() == Some(value) {
@@ -109,9 +116,14 @@ impl Lowering<'_> {
             (Forms::HALVES, "EMIT_HALVES", "out_halves", at.halves),
             (Forms::PACKED, "EMIT_PACKED", "out_packed", at.packed),
         ];
-        outputs.into_iter().fold(dispatch.with("OUT_WIDTH", self.width(value)), |dispatch, (form, flag, name, region)| {
-            dispatch.with(flag, forms.has(form)).may_write(name, forms.has(form).then_some(region))
-        })
+        outputs.into_iter().fold(
+            dispatch.with("OUT_WIDTH", self.width(value)),
+            |dispatch, (form, flag, name, region)| {
+                dispatch
+                    .with(flag, forms.has(form))
+                    .may_write(name, forms.has(form).then_some(region))
+            },
+        )
     }
 
     /// Makes sure that `value` is held in `forms`.
@@ -133,13 +145,27 @@ impl Lowering<'_> {
     }
 
     fn pack(&self, value: Value) -> Dispatch {
-        Dispatch::new("pack.comp", 256).over(self.vectors(value), 1).reads("source", self.floats(value))
+        // A lone row is quickest with a thread for each column. That sets the order of the norm's
+        // sum, so it follows the stage and not the rows.
+        let target = self.context.target;
+        let most = if self.stage == Stage::Prompt { 256 } else { target.tuning.pack_threads };
+        let threads = self
+            .width(value)
+            .next_power_of_two()
+            .min(most)
+            .min(1 << target.capabilities.max_threads.ilog2());
+        Dispatch::new("pack.comp", threads)
+            .over(self.vectors(value), 1)
+            .reads("source", self.floats(value))
     }
 
     pub(super) fn norm_pack(&mut self, norm: &Norm) {
         let pack = self.pack(norm.input).with("NORM", true).with("EPSILON", norm.epsilon);
         let forms = self.make(norm.out, Forms::ANY);
-        self.push("norm", self.emitting(pack.reads("norm", self.tensor(norm.weight)), norm.out, forms));
+        self.push(
+            "norm",
+            self.emitting(pack.reads("norm", self.tensor(norm.weight)), norm.out, forms),
+        );
     }
 
     /// Has the head read a copy of the residual's rows that want an output.

@@ -15,35 +15,62 @@ impl Lowering<'_> {
     }
 
     /// The threads of a tile, if the device can run it with `spare` bytes of shared memory left.
-    fn tile_threads(&self, [rows, columns, depth, own_rows, own_columns]: Tile, spare: usize) -> Option<usize> {
+    fn tile_threads(
+        &self,
+        [rows, columns, depth, own_rows, own_columns]: Tile,
+        spare: usize,
+    ) -> Option<usize> {
         let capabilities = self.context.target.capabilities;
         let [m, ..] = capabilities.matrices?;
         let subgroups = rows / own_rows * (columns / own_columns);
         let threads = subgroups * capabilities.subgroup;
-        let vectors = ((rows + columns) * (depth / 8 + 1)).max(subgroups * m * (own_columns / 4 + 1));
-        let fits = vectors * 16 + spare <= capabilities.shared_bytes && threads <= capabilities.max_threads;
+        let vectors =
+            ((rows + columns) * (depth / 8 + 1)).max(subgroups * m * (own_columns / 4 + 1));
+        let fits = vectors * 16 + spare <= capabilities.shared_bytes
+            && threads <= capabilities.max_threads;
         (fits && own_rows >= m && threads >= 32).then_some(threads)
     }
 
-    /// Sets up `gemm.comp` with the tile that suits this many rows.
-    fn tiled(&mut self, products: &[MatMul], gated: bool) -> Option<Dispatch> {
+    /// The workgroups that span the outputs of `products` in tiles of `columns`.
+    fn tiles_across(&self, products: &[MatMul], gated: bool, columns: usize) -> usize {
+        match gated {
+            true => self.width(products[0].out).div_ceil(columns / 2),
+            false => products.iter().map(|product| self.width(product.out).div_ceil(columns)).sum(),
+        }
+    }
+
+    /// The tile that suits this many rows, its copies of the IQ4 table, and its threads.
+    fn choose_tile(&self, products: &[MatMul], gated: bool) -> Option<(Tile, usize, usize)> {
         let (graph, tuning) = (self.context.graph, &self.context.target.tuning);
         let first = &products[0];
-        let iq4 = self.reads_iq4(products.iter().map(|product| product.weight));
-        let segments = if gated { &products[..1] } else { products };
-        let across = |columns: usize| -> usize {
-            segments.iter().map(|product| self.width(product.out).div_ceil(columns >> usize::from(gated))).sum()
-        };
-        let suits = |&([rows, columns, ..], _): &(Tile, usize)| match self.is_routed(first) {
+        let suits = |&([rows, columns, ..], ..): &(Tile, usize, usize)| match self.is_routed(first)
+        {
             true => 2 * self.rows * graph.experts_used >= rows * self.experts(first),
-            false => rows <= self.rows && self.rows / rows * across(columns) >= tuning.gemm_groups,
+            false => {
+                rows <= self.rows
+                    && self.rows / rows * self.tiles_across(products, gated, columns)
+                        >= tuning.groups
+            }
         };
         let tiles = if self.is_routed(first) { &tuning.expert_tiles } else { &tuning.tiles };
         let mut possible = (tiles.iter().filter(|[_, columns, ..]| !gated || *columns >= 64))
-            .filter_map(|&tile| Some((tile, self.tile_threads(tile, usize::from(iq4) * 1024)?)));
-        let ([rows, columns, depth, own_rows, own_columns], threads) =
-            possible.clone().find(suits).or(possible.next_back())?;
+            .filter_map(|&tile| {
+                self.iq4_copies(products).find_map(|copies| {
+                    Some((tile, copies, self.tile_threads(tile, copies * 1024)?))
+                })
+            });
+        possible.clone().find(suits).or(possible.next_back())
+    }
 
+    /// Sets up `gemm.comp`.
+    fn tiled(
+        &mut self,
+        products: &[MatMul],
+        gated: bool,
+        (tile, copies, threads): (Tile, usize, usize),
+    ) -> Option<Dispatch> {
+        let [rows, columns, depth, own_rows, own_columns] = tile;
+        let first = &products[0];
         let dispatch = self
             .on_matrices(Dispatch::new("gemm.comp", threads))?
             .with("TILE_ROWS", rows)
@@ -52,27 +79,43 @@ impl Lowering<'_> {
             .with("SUBGROUP_ROWS", own_rows)
             .with("SUBGROUP_COLUMNS", own_columns)
             .with("IN_WIDTH", self.width(first.input))
-            .with("IQ4_COPIES", iq4)
+            .with(
+                "IQ4_COPIES",
+                if self.reads_iq4(products.iter().map(|product| product.weight)) {
+                    copies
+                } else {
+                    0
+                },
+            )
             .with("GATED", gated)
             .with("GROUPED", false)
             .with("PAIRS_PER_INPUT", 1)
             .with("ADDS", false)
             .with("EMIT_FLOATS", true)
             .with("EMIT_HALVES", false)
-            .over(Extent::Rows { times: 1, per: rows }, across(columns))
+            .over(Extent::Rows { times: 1, per: rows }, self.tiles_across(products, gated, columns))
             .count("rows", Extent::ROWS)
             .moving(self.describe(products).1);
-        let dispatch = self.segments(dispatch, products).reads("in_halves", self.need(first.input, Forms::HALVES).halves);
+        let dispatch = self
+            .segments(dispatch, products)
+            .reads("in_halves", self.need(first.input, Forms::HALVES).halves);
         Some(if self.is_routed(first) { self.by_expert(dispatch, first, rows) } else { dispatch })
     }
 
     /// Up to three products of one input, or one that is added to `residual`.
     pub(super) fn gemm(&mut self, products: &[MatMul], residual: Option<Value>) -> Option<()> {
-        let mut dispatch = self.tiled(products, false)?.with("ADDS", residual.is_some());
-        for (product, name) in products.iter().zip(RESULTS) {
-            dispatch = dispatch.writes(name, self.make_floats(residual.unwrap_or(product.out)));
+        let tile = self.choose_tile(products, false)?;
+        // A dispatch for each type, side by side: a loop that chose among types was a third slower.
+        let graph = self.context.graph;
+        for alike in
+            products.chunk_by(|a, b| graph.tensor(a.weight).kind == graph.tensor(b.weight).kind)
+        {
+            let mut dispatch = self.tiled(alike, false, tile)?.with("ADDS", residual.is_some());
+            for (product, name) in alike.iter().zip(RESULTS) {
+                dispatch = dispatch.writes(name, self.make_floats(residual.unwrap_or(product.out)));
+            }
+            self.push(&self.describe(alike).0, dispatch);
         }
-        self.push(&self.describe(products).0, dispatch);
         Some(())
     }
 
@@ -83,7 +126,7 @@ impl Lowering<'_> {
             self.route(route);
         }
         let products = products(ops);
-        let dispatch = self.tiled(&products, true)?;
+        let dispatch = self.tiled(&products, true, self.choose_tile(&products, true)?)?;
         let (forms, out) = (self.make(glu.out, Forms::UNPACKED), self.held[glu.out.0].at);
         let dispatch = dispatch
             // Both matrices make one segment.

@@ -5,7 +5,7 @@ use lazaret_formats::tiles::TILE_ROWS;
 use lazaret_graph::{MatMul, Norm, Op, Value};
 
 use super::forms::Forms;
-use super::{Lowering, RESULTS, products};
+use super::{Lowering, RESULTS, halving, products};
 use crate::dispatch::{Dispatch, Extent};
 
 /// A matrix of no more tiles than this, such as a router, would leave most of a GPU idle. Its
@@ -30,9 +30,12 @@ impl Lowering<'_> {
     fn runs(&self, product: &MatMul, share: &Share) -> (usize, usize) {
         let target = self.context.target;
         let blocks = self.width(product.input) / BLOCK;
-        let threads = (target.tuning.max_runs * TILE_ROWS / share.matrices).min(target.capabilities.max_threads);
+        let threads = (target.tuning.max_runs * TILE_ROWS / share.matrices)
+            .min(target.capabilities.max_threads);
         let most = (threads / share.lanes / share.ranks).max(1);
-        let wanted = (target.tuning.matvec_threads / share.outputs).max(target.tuning.min_runs);
+        // A power of two, so that whole workgroups fill a core's threads.
+        let wanted = (1 << (target.tuning.matvec_threads / share.outputs).max(1).ilog2())
+            .max(target.tuning.min_runs);
         let run_blocks = blocks.div_ceil(wanted.min(most));
         (blocks.div_ceil(run_blocks), run_blocks)
     }
@@ -45,49 +48,77 @@ impl Lowering<'_> {
     }
 
     /// Sets up a shader that includes `matvec.glsl`, with the grid's x over the batch.
-    fn multiplying(&mut self, file: &'static str, products: &[MatMul], share: &Share, y: usize) -> Option<Dispatch> {
-        let (capabilities, tuning) = (self.context.target.capabilities, &self.context.target.tuning);
+    fn multiplying(
+        &mut self,
+        file: &'static str,
+        products: &[MatMul],
+        share: &Share,
+        y: usize,
+    ) -> Option<Dispatch> {
+        let (capabilities, tuning) =
+            (self.context.target.capabilities, &self.context.target.tuning);
         let first = &products[0];
         let (runs, run_blocks) = self.runs(first, share);
         let sorted = self.is_routed(first) && !self.is_unsorted();
         let ranks = if sorted { 1 } else { share.ranks };
         let most_tokens = match (self.is_routed(first), sorted) {
-            (false, _) => tuning.tokens.min(self.rows),
+            // Fewer tokens to a workgroup, until there are enough workgroups.
+            (false, _) => halving(tuning.tokens.min(self.rows))
+                .find(|tokens| y * self.rows / tokens >= tuning.groups)
+                .unwrap_or(1),
             (true, true) => tuning.expert_tokens,
             (true, false) => 1,
         };
 
-        let threads = |tokens: usize| (share.lanes * (ranks * runs).max(tokens)).next_multiple_of(32);
+        // A block of floats takes several times a quantised one's registers.
+        let vectors = products.iter().map(|product| self.format(product.weight).vectors).max()?;
+        let cost = share.matrices * vectors.max(1);
+        let ahead = |tokens: usize| match tokens {
+            1 if run_blocks * cost <= tuning.at_once => run_blocks,
+            1 => (tuning.ahead / cost).clamp(1, run_blocks),
+            _ => (tuning.batch_ahead / cost).clamp(1, run_blocks),
+        };
+        // With several tokens, fewer and longer teams overlap one workgroup's start with another's end.
+        let team_runs = |tokens: usize| {
+            let workgroups =
+                y * (self.rows * self.context.graph.vectors_per_row(first.out)).div_ceil(tokens);
+            let spare =
+                if tokens > 1 { workgroups * runs * share.lanes / tuning.batch_threads } else { 1 };
+            spare.clamp(1, (runs / tokens.max(tuning.min_teams)).max(1))
+        };
+        let threads = |tokens: usize| {
+            (share.lanes * (ranks * runs.div_ceil(team_runs(tokens))).max(tokens))
+                .next_multiple_of(32)
+        };
+        let forms =
+            products.iter().fold(Forms::NONE, |all, product| all.and(self.matvec_form(product)));
         let fits = |&(tokens, copies): &(usize, usize)| {
             let exchange = if capabilities.subgroup < 32 { threads(tokens) * 8 } else { 0 };
-            let routing = if self.is_routed(first) { (self.experts(first) + 64) * 4 } else { 0 };
+            let staged = if forms.has(Forms::PACKED) { tokens * ahead(tokens) * 48 } else { 16 };
             let sums = share.matrices * tokens * ranks * runs * share.lanes * 4;
-            sums + copies * 1024 + exchange + routing <= capabilities.shared_bytes
+            sums + threads(tokens) / share.lanes * staged + copies * 1024 + exchange
+                <= capabilities.shared_bytes
                 && threads(tokens) <= capabilities.max_threads
         };
-        let halving = |most: usize| std::iter::successors(Some(most), |&n| (n > 1).then_some(n / 2));
-        let most_copies = if self.reads_iq4(products.iter().map(|product| product.weight)) { tuning.iq4_copies } else { 0 };
         let (tokens, copies) = halving(most_tokens)
-            .flat_map(|tokens| halving(most_copies).map(move |copies| (tokens, copies)))
+            .flat_map(|tokens| self.iq4_copies(products).map(move |copies| (tokens, copies)))
             .find(fits)?;
 
-        // A float block is several times a quantised one's registers.
-        let vectors = products.iter().map(|product| self.format(product.weight).vectors).max()?;
-        let ahead = if tokens == 1 { tuning.ahead } else { tuning.batch_ahead };
-        let ahead = (ahead / share.matrices / vectors.div_ceil(2).max(1)).max(1);
-
-        let forms = products.iter().fold(Forms::NONE, |all, product| all.and(self.matvec_form(product)));
+        let (threads, team_runs) = (threads(tokens), team_runs(tokens));
         let input = self.need(first.input, forms);
         let norm = self.held[first.input.0].unfinished_norm;
-        let dispatch = Dispatch::new(file, threads(tokens))
+        let dispatch = Dispatch::new(file, threads)
             .with("IN_WIDTH", self.width(first.input))
             .with("IN_NORM", norm.is_some())
             .with("IN_EPSILON", norm.unwrap_or(0.0))
             .with("LANES", share.lanes)
             .with("RANKS", ranks)
             .with("RUNS", runs)
+            .with("TEAM_RUNS", team_runs)
             .with("RUN_BLOCKS", run_blocks)
-            .with("AHEAD", run_blocks.div_ceil(run_blocks.div_ceil(ahead)))
+            .with("AHEAD", ahead(tokens))
+            .with("PACKED", forms.has(Forms::PACKED))
+            .with("PAIRS_PER_INPUT", 1)
             .with("TOKENS", tokens)
             .with("IQ4_COPIES", copies)
             .with("GROUPED", false)
@@ -95,7 +126,13 @@ impl Lowering<'_> {
             .may_read("in_packed", forms.has(Forms::PACKED).then_some(input.packed))
             .may_read("in_squares", norm.map(|_| input.squares))
             .count("rows", Extent::ROWS)
-            .over(Extent::Rows { times: self.context.graph.vectors_per_row(first.out) / ranks, per: tokens }, y)
+            .over(
+                Extent::Rows {
+                    times: self.context.graph.vectors_per_row(first.out) / ranks,
+                    per: tokens,
+                },
+                y,
+            )
             .moving(self.describe(products).1);
         Some(if sorted { self.by_expert(dispatch, first, tokens) } else { dispatch })
     }
@@ -119,7 +156,9 @@ impl Lowering<'_> {
 
     /// Gate, up and SwiGLU, perhaps of experts that it first has to choose.
     pub(super) fn matvec_swiglu(&mut self, ops: &[Op]) -> Option<()> {
-        let (&[gate, up], Op::SwiGlu(glu)) = (products(ops).as_slice(), ops.last()?) else { return None };
+        let (&[gate, up], Op::SwiGlu(glu)) = (products(ops).as_slice(), ops.last()?) else {
+            return None;
+        };
         let route = if let Op::Route(route) = &ops[0] { Some(route) } else { None };
         let own_route = route.filter(|_| self.is_unsorted());
         if let (Some(route), None) = (route, own_route) {
@@ -129,7 +168,12 @@ impl Lowering<'_> {
         let outputs = width * self.context.graph.vectors_per_row(glu.out);
         let share = Share { lanes: TILE_ROWS, outputs, matrices: 2, ranks: 1 };
         let mut dispatch = self
-            .multiplying("matvec_swiglu.comp", &[gate, up], &share, width / TILE_ROWS)?
+            .multiplying(
+                "matvec_swiglu.comp",
+                &[gate, up],
+                &share,
+                width / TILE_ROWS + usize::from(own_route.is_some()),
+            )?
             .with("FORMAT0", self.format(gate.weight))
             .with("FORMAT1", self.format(up.weight))
             .with("ROUTES", own_route.is_some())
@@ -168,7 +212,10 @@ impl Lowering<'_> {
                 .with("BIAS", product.bias.is_some())
                 .reads("weights", self.tensor(product.weight))
                 .may_read("bias", product.bias.map(|bias| self.tensor(bias)))
-                .may_read("choices", self.is_routed(&product).then_some(self.context.placement.choices));
+                .may_read(
+                    "choices",
+                    self.is_routed(&product).then_some(self.context.placement.choices),
+                );
             let dispatch = self.adding(dispatch, residual, fused_norm);
             self.push(&self.describe(&[product]).0, dispatch);
         }
@@ -191,7 +238,8 @@ impl Lowering<'_> {
 
     /// Sets up a shader that includes `residual.glsl`.
     fn adding(&mut self, dispatch: Dispatch, residual: Value, norm: Option<&Norm>) -> Dispatch {
-        let dispatch = dispatch.with("NORM", norm.is_some()).writes("residual", self.make_floats(residual));
+        let dispatch =
+            dispatch.with("NORM", norm.is_some()).writes("residual", self.make_floats(residual));
         let Some(norm) = norm else { return self.emitting(dispatch, residual, Forms::NONE) };
         let forms = self.make(norm.out, Forms::ANY);
         self.held[norm.out.0].unfinished_norm = Some(norm.epsilon);

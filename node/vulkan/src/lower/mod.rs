@@ -26,9 +26,16 @@ use crate::placement::{Placement, Region};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Part {
     /// With `replays`, a row may attend to others of the same step.
-    Body { role: Role, rows: usize, replays: bool },
+    Body {
+        role: Role,
+        rows: usize,
+        replays: bool,
+    },
     /// Without `gathered`, every row of the step goes through it.
-    Head { rows: usize, gathered: bool },
+    Head {
+        rows: usize,
+        gathered: bool,
+    },
     Sample(Passes),
 }
 
@@ -52,6 +59,7 @@ impl Context<'_> {
 /// The state of one pass over a stage's bindings.
 struct Lowering<'a> {
     context: Context<'a>,
+    stage: Stage,
     ops: &'a [Op],
     /// The bindings after the one being lowered, and that one's name.
     later: &'a [Binding],
@@ -72,6 +80,7 @@ pub(crate) fn lower(context: Context, part: Part) -> Result<Vec<Dispatch>, Fault
     };
     let mut this = Lowering {
         context,
+        stage,
         ops: Plan::ops(context.graph, stage),
         later: context.plan.bindings(stage),
         variant: "step",
@@ -84,7 +93,10 @@ pub(crate) fn lower(context: Context, part: Part) -> Result<Vec<Dispatch>, Fault
     match part {
         Part::Body { .. } => {
             let stage = Dispatch::new("stage.comp", STAGE_BYTES / 16).over(Extent::Staged, 1);
-            this.push("inputs", stage.reads("source", Place::HostStep).writes("target", Section::Rows));
+            this.push(
+                "inputs",
+                stage.reads("source", Place::HostStep).writes("target", Section::Rows),
+            );
         }
         Part::Head { gathered: true, .. } => this.gather(),
         Part::Head { .. } => {}
@@ -97,7 +109,10 @@ pub(crate) fn lower(context: Context, part: Part) -> Result<Vec<Dispatch>, Fault
         this.variant = binding.variant.name;
         let ops = &this.ops[binding.ops.clone()];
         this.binding(ops).ok_or_else(|| {
-            Fault::Kernel(format!("{} cannot run {ops:?} on this device: turn it off", this.variant))
+            Fault::Kernel(format!(
+                "{} cannot run {ops:?} on this device: turn it off",
+                this.variant
+            ))
         })?;
     }
     Ok(this.dispatches)
@@ -111,7 +126,9 @@ impl Lowering<'_> {
             ("matvec_swiglu" | "matvec_experts_up", _) => self.matvec_swiglu(ops),
             ("matvec_residual" | "matvec_experts_down", _) => self.matvec_residual(ops),
             ("gemm" | "gemm_qkv", _) => self.gemm(&products(ops), None),
-            ("gemm_residual", [Op::MatMul(product), Op::Add(add)]) => self.gemm(&[*product], Some(add.into)),
+            ("gemm_residual", [Op::MatMul(product), Op::Add(add)]) => {
+                self.gemm(&[*product], Some(add.into))
+            }
             ("gemm_swiglu" | "gemm_experts_up", _) => self.gemm_swiglu(ops),
             ("gemm_experts_down", [Op::ExpertMatMul(down), _, Op::Add(add)]) => {
                 self.gemm(&[*down], None)?;
@@ -123,7 +140,9 @@ impl Lowering<'_> {
                 Some(())
             }
             ("rope_store", _) => self.rope_store(ops, true),
-            ("decode_split_rope" | "decode_split", _) => self.split_attention(ops, self.context.splits()),
+            ("decode_split_rope" | "decode_split", _) => {
+                self.split_attention(ops, self.context.splits())
+            }
             ("grouped_attention", _) => self.split_attention(ops, 1),
             ("flash_attention", [Op::Attention(attention)]) => self.flash_attention(attention),
             (name, [op]) if name.starts_with("plain_") => {
@@ -137,7 +156,10 @@ impl Lowering<'_> {
     /// Adds a dispatch of the current variant. `detail` tells it from the variant's others.
     fn push(&mut self, detail: &str, dispatch: Dispatch) {
         let capabilities = self.context.target.capabilities;
-        let mut dispatch = dispatch.with("SOFTWARE", self.context.target.software).with("SUBGROUP", capabilities.subgroup).with("INTEGER_DOT", capabilities.integer_dot);
+        let mut dispatch = dispatch
+            .with("SOFTWARE", self.context.target.software)
+            .with("SUBGROUP", capabilities.subgroup)
+            .with("INTEGER_DOT", capabilities.integer_dot);
         dispatch.label = format!("{} {detail}", self.variant).trim_end().to_owned();
         self.dispatches.push(dispatch);
     }
@@ -176,7 +198,15 @@ impl Lowering<'_> {
     }
 
     fn reads_iq4(&self, weights: impl IntoIterator<Item = TensorId>) -> bool {
-        weights.into_iter().any(|id| matches!(self.format(id).kind, WeightType::IQ4_NL | WeightType::IQ4_XS))
+        weights
+            .into_iter()
+            .any(|id| matches!(self.format(id).kind, WeightType::IQ4_NL | WeightType::IQ4_XS))
+    }
+
+    /// The copies of the IQ4 table that some products could have, most first. Without IQ4, none.
+    fn iq4_copies(&self, products: &[MatMul]) -> impl Iterator<Item = usize> + Clone + use<> {
+        let needed = self.reads_iq4(products.iter().map(|product| product.weight));
+        halving(if needed { self.context.target.tuning.iq4_copies } else { 0 })
     }
 
     /// The shapes and types of some products, for a label, and the bytes that they read.
@@ -188,7 +218,9 @@ impl Lowering<'_> {
         let rows: usize = tensors.iter().map(|tensor| tensor.rows).sum();
         let bytes = tensors.iter().map(|tensor| tensor.data.len() as u64).sum();
         let traffic = match self.is_routed(&products[0]) {
-            true => Traffic::Experts { bytes, used: graph.experts_used, experts: tensors[0].matrices },
+            true => {
+                Traffic::Experts { bytes, used: graph.experts_used, experts: tensors[0].matrices }
+            }
             false => Traffic::Weights(bytes),
         };
         (format!("{rows}x{} {}", tensors[0].cols, kinds.join("+")), traffic)
@@ -248,6 +280,11 @@ fn products(ops: &[Op]) -> Vec<MatMul> {
         _ => None,
     };
     ops.iter().filter_map(product).collect()
+}
+
+/// `most`, half of it, and so on down to 1.
+fn halving(most: usize) -> impl Iterator<Item = usize> + Clone {
+    std::iter::successors(Some(most), |&count| (count > 1).then_some(count / 2))
 }
 
 const RESULTS: [&str; 3] = ["result0", "result1", "result2"];

@@ -24,7 +24,9 @@ impl Lowering<'_> {
                 .reads("table", self.tensor(embed.table))
                 .writes("result", self.make_floats(embed.out)),
             Op::Norm(norm) => self.plain_norm(norm.input, norm.weight, norm.epsilon, norm.out),
-            Op::HeadNorm(norm) => self.plain_norm(norm.value, norm.weight, norm.epsilon, norm.value),
+            Op::HeadNorm(norm) => {
+                self.plain_norm(norm.value, norm.weight, norm.epsilon, norm.value)
+            }
             Op::MatMul(product) | Op::ExpertMatMul(product) => return self.plain_matmul(&product),
             Op::Rope(value) => self
                 .rotating(Dispatch::new("rope.comp", THREADS))
@@ -38,11 +40,17 @@ impl Lowering<'_> {
                 .writes("keys", placement.cache[store.layer][0])
                 .writes("values", placement.cache[store.layer][1]),
             Op::Attention(attention) => self
-                .attending(Dispatch::new("attention.comp", PAGE_TOKENS), attention.layer, ["keys", "values"])
+                .attending(
+                    Dispatch::new("attention.comp", PAGE_TOKENS),
+                    attention.layer,
+                    ["keys", "values"],
+                )
                 .over(Extent::ROWS, shape.heads)
                 .reads("q", self.floats(attention.q))
                 .writes("result", self.make_floats(attention.out)),
-            Op::Add(add) => self.each_vector("add.comp", add.into).reads("source", self.floats(add.value)),
+            Op::Add(add) => {
+                self.each_vector("add.comp", add.into).reads("source", self.floats(add.value))
+            }
             Op::SwiGlu(glu) => {
                 let (gate, up) = (self.floats(glu.gate), self.floats(glu.up));
                 self.each_vector("swiglu.comp", glu.out).reads("gate", gate).reads("up", up)
@@ -96,7 +104,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn route(&mut self, route: &Route) {
-        let dispatch = self.routing(Dispatch::new("route.comp", 128), route);
+        let dispatch = self.routing(Dispatch::new("route.comp", 32), route);
         self.push("route", dispatch.over(Extent::ROWS, 1));
     }
 
@@ -105,6 +113,7 @@ impl Lowering<'_> {
         self.grouped = None;
         dispatch
             .with("EXPERTS", self.context.graph.width(route.logits))
+            .with("EXPERT_MASK", self.context.graph.width(route.logits).next_power_of_two() - 1)
             .with("USED", self.context.graph.experts_used)
             .with("RENORMALISE", route.renormalise)
             .reads("logits", self.floats(route.logits))

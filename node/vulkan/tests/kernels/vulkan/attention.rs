@@ -29,9 +29,14 @@ fn last_rows(backend: &mut dyn Backend, graph: &Graph, role: Role) -> Vec<f32> {
             let spans = vec![span(&[own_page], 0, &own[..rest], Want::Nothing)];
             backend.run(&Step { role: Role::Prompt, spans }, LIMIT).unwrap();
         }
-        let mut pages: Vec<u32> = tokens(graph, 3, whole).iter().map(|token| token.0 % FILLED_PAGES).collect();
+        let mut pages: Vec<u32> =
+            tokens(graph, 3, whole).iter().map(|token| token.0 % FILLED_PAGES).collect();
         pages.push(own_page);
-        all.extend(logits(backend, role, vec![span(&pages, length - 1, &own[rest..], Want::Logits)]));
+        all.extend(logits(
+            backend,
+            role,
+            vec![span(&pages, length - 1, &own[rest..], Want::Logits)],
+        ));
     }
     all
 }
@@ -39,7 +44,16 @@ fn last_rows(backend: &mut dyn Backend, graph: &Graph, role: Role) -> Vec<f32> {
 fn check(head_dim: usize, groups: impl IntoIterator<Item = usize>) {
     for group in groups {
         let kv_heads = if group <= 2 { 2 } else { 1 };
-        let shape = Shape { layers: 1, hidden: 32, heads: group * kv_heads, kv_heads, head_dim, ffn: 32, vocab: 64, ..Shape::TINY_QWEN3 };
+        let shape = Shape {
+            layers: 1,
+            hidden: 32,
+            heads: group * kv_heads,
+            kv_heads,
+            head_dim,
+            ffn: 32,
+            vocab: 64,
+            ..Shape::TINY_QWEN3
+        };
         let mut graph = synthetic::graph(&shape, WeightType::F32, group as u64);
         emphasise_attention(&mut graph);
         let graph = Arc::new(graph);
@@ -50,13 +64,23 @@ fn check(head_dim: usize, groups: impl IntoIterator<Item = usize>) {
             (Role::Generated, &[], "plain_attention"),
             (Role::Generated, &["grouped_attention"], "grouped_attention"),
             (Role::Generated, &["grouped_attention", "decode_split"], "decode_split"),
-            (Role::Generated, &["grouped_attention", "decode_split", "decode_split_rope"], "decode_split_rope"),
+            (
+                Role::Generated,
+                &["grouped_attention", "decode_split", "decode_split_rope"],
+                "decode_split_rope",
+            ),
             (Role::Prompt, &["flash_attention", "rope_store"], "flash_attention"),
         ];
         for (role, flags, kernel) in kernels {
             gpu.keep_only(flags);
             let found = last_rows(&mut *gpu, &graph, role);
-            assert_close(&graph, &found, &expected, FLOAT, &format!("{kernel}, group {group}, head {head_dim}"));
+            assert_close(
+                &graph,
+                &found,
+                &expected,
+                FLOAT,
+                &format!("{kernel}, group {group}, head {head_dim}"),
+            );
             assert!(gpu.ran().contains(kernel));
         }
     }
@@ -65,7 +89,8 @@ fn check(head_dim: usize, groups: impl IntoIterator<Item = usize>) {
 /// A mean over thousands of random values is nearly zero, and would be lost beside the embedding.
 /// This makes the output projection 64 times larger, so that the logits depend on it above all.
 fn emphasise_attention(graph: &mut Graph) {
-    let after_attention = graph.body.iter().skip_while(|op| !matches!(op, lazaret_graph::Op::Attention(_))).nth(1);
+    let after_attention =
+        graph.body.iter().skip_while(|op| !matches!(op, lazaret_graph::Op::Attention(_))).nth(1);
     let tensor = &mut graph.tensors[after_attention.and_then(|op| op.weight()).unwrap().0];
     tensor.data = tensor.to_f32().iter().flat_map(|weight| (weight * 64.0).to_le_bytes()).collect();
 }

@@ -13,8 +13,9 @@ use lazaret_vulkan::{Gpu, Overrides, VulkanBackend, VulkanOptions, devices, vali
 pub const LIMIT: Duration = Duration::from_secs(600);
 const KV: KvRequest = KvRequest { context: Some(8192), tokens: Some(8192) };
 
-pub static GPU: LazyLock<Gpu> =
-    LazyLock::new(|| devices().unwrap().into_iter().next().expect("no Vulkan device: see tests/run"));
+pub static GPU: LazyLock<Gpu> = LazyLock::new(|| {
+    devices().unwrap().into_iter().next().expect("no Vulkan device: see tests/run")
+});
 
 /// A back end whose scratch and cache start as NaN, and which must leave no validation error.
 pub struct Tested(VulkanBackend);
@@ -26,7 +27,13 @@ impl Tested {
 
     pub fn tuned(graph: &Arc<Graph>, tuning: &str) -> Self {
         let overrides = Overrides { tuning: Some(tuning.into()), ..Overrides::default() };
-        let options = VulkanOptions { index: GPU.index, kv: KV, overrides, validate: GPU.software, ..Default::default() };
+        let options = VulkanOptions {
+            index: GPU.index,
+            kv: KV,
+            overrides,
+            validate: GPU.software,
+            ..Default::default()
+        };
         let mut backend = VulkanBackend::open(graph.clone(), &options).unwrap();
         backend.poison().unwrap();
         Self(backend)
@@ -91,7 +98,10 @@ pub fn span(pages: &[u32], start: usize, tokens: &[TokenId], want: Want) -> Span
 /// The logits of every row of one step.
 pub fn logits(backend: &mut dyn Backend, role: Role, spans: Vec<Span>) -> Vec<f32> {
     let outputs = backend.run(&Step { role, spans }, LIMIT).unwrap();
-    outputs.into_iter().flat_map(|output| if let Output::Logits(all) = output { all } else { vec![] }).collect()
+    outputs
+        .into_iter()
+        .flat_map(|output| if let Output::Logits(all) = output { all } else { vec![] })
+        .collect()
 }
 
 /// A prompt of 40 tokens, then one generated token, then two and then five at a time.
@@ -126,5 +136,8 @@ pub fn assert_close(graph: &Graph, found: &[f32], expected: &[f32], limit: f32, 
     let errors = errors(found, expected, graph.vocab);
     let allowed = if graph.experts_used > 0 { errors.len() / 4 } else { 0 };
     let wrong = errors.iter().filter(|&&error| error > limit).count();
-    assert!(!errors.is_empty() && errors.iter().all(|e| e.is_finite()) && wrong <= allowed, "{what}: {errors:?}");
+    assert!(
+        !errors.is_empty() && errors.iter().all(|e| e.is_finite()) && wrong <= allowed,
+        "{what}: {errors:?}"
+    );
 }

@@ -24,14 +24,28 @@ impl Case {
     fn check(&self, gpu: &mut Tested, limits: [f32; 2], what: &str) {
         let found = short_run(&mut **gpu, &self.graph);
         for (role, name) in ["prompt", "generated"].iter().enumerate() {
-            assert_close(&self.graph, &found[role], &self.expected[role], limits[role], &format!("{what}, {name}"));
+            assert_close(
+                &self.graph,
+                &found[role],
+                &self.expected[role],
+                limits[role],
+                &format!("{what}, {name}"),
+            );
         }
     }
 }
 
 /// Its matrices all have one shape, and so share their shaders.
-const SQUARE: Shape =
-    Shape { layers: 1, hidden: 256, heads: 4, kv_heads: 4, head_dim: 64, ffn: 256, vocab: 256, ..Shape::TINY_LLAMA };
+const SQUARE: Shape = Shape {
+    layers: 1,
+    hidden: 256,
+    heads: 4,
+    kv_heads: 4,
+    head_dim: 64,
+    ffn: 256,
+    vocab: 256,
+    ..Shape::TINY_LLAMA
+};
 
 #[test]
 fn every_type_is_read_rightly_by_the_plain_matvec_and_gemm_kernels() {
@@ -41,7 +55,11 @@ fn every_type_is_read_rightly_by_the_plain_matvec_and_gemm_kernels() {
         gpu.keep_only(&[]);
         case.check(&mut gpu, [FLOAT / 4.0; 2], &format!("{kind}, plain"));
         gpu.keep_only(&["gemm", "matvec"]);
-        case.check(&mut gpu, [if kind.is_quantised() { INT8 } else { FLOAT }; 2], &format!("{kind}, tuned"));
+        case.check(
+            &mut gpu,
+            [if kind.is_quantised() { INT8 } else { FLOAT }; 2],
+            &format!("{kind}, tuned"),
+        );
         assert!(gpu.ran().is_superset(&["gemm", "matvec"].map(String::from).into()));
     }
 }
@@ -64,7 +82,16 @@ fn unquantised_models_lose_nothing_but_f16_rounding() {
 
 #[test]
 fn widths_that_fill_no_tile_or_run_are_right() {
-    let odd = Shape { layers: 2, hidden: 352, heads: 3, kv_heads: 1, head_dim: 96, ffn: 160, vocab: 301, ..Shape::TINY_QWEN2 };
+    let odd = Shape {
+        layers: 2,
+        hidden: 352,
+        heads: 3,
+        kv_heads: 1,
+        head_dim: 96,
+        ffn: 160,
+        vocab: 301,
+        ..Shape::TINY_QWEN2
+    };
     let mixture = Shape { architecture: "qwen3moe", experts: 7, experts_used: 3, ..odd };
     for shape in [odd, mixture] {
         let case = Case::new(shape, WeightType::Q5_1);
@@ -74,24 +101,37 @@ fn widths_that_fill_no_tile_or_run_are_right() {
 
 #[test]
 fn any_one_flag_can_be_turned_off_and_every_variant_is_then_seen_to_run() {
-    let mut ran = BTreeSet::new();
+    // The sampler has tests of its own.
+    let mut ran = BTreeSet::from(["plain_sample".to_owned()]);
     for shape in [Shape::TINY_QWEN3, Shape::TINY_QWEN3MOE] {
-        let case = Case::new(Shape { heads: 2, kv_heads: 1, head_dim: 128, vocab: 256, ..shape }, WeightType::Q4_K);
+        let case = Case::new(
+            Shape { heads: 2, kv_heads: 1, head_dim: 128, vocab: 256, ..shape },
+            WeightType::Q4_K,
+        );
         let mut gpu = Tested::open(&case.graph);
-        let used = BackendKind::Vulkan.tuned().iter().filter(|variant| gpu.plan().uses(variant.name));
+        let used =
+            BackendKind::Vulkan.tuned().iter().filter(|variant| gpu.plan().uses(variant.name));
         for variant in used.collect::<Vec<_>>() {
             gpu.turn_off([variant.name]);
             case.check(&mut gpu, [INT8; 2], &format!("{} off", variant.name));
             let now = gpu.ran();
             assert!(!now.contains(variant.name), "{} ran while off", variant.name);
-            assert!(now.contains(variant.fallback.unwrap()), "{} did not fall back: {now:?}", variant.name);
+            assert!(
+                now.contains(variant.fallback.unwrap()),
+                "{} did not fall back: {now:?}",
+                variant.name
+            );
             ran.extend(now);
         }
         gpu.keep_only(&[]);
         case.check(&mut gpu, [FLOAT / 4.0; 2], "all off");
         ran.extend(gpu.ran());
     }
-    let idle: Vec<_> = BackendKind::Vulkan.variants().map(|v| v.name).filter(|name| !ran.contains(*name)).collect();
+    let idle: Vec<_> = BackendKind::Vulkan
+        .variants()
+        .map(|v| v.name)
+        .filter(|name| !ran.contains(*name))
+        .collect();
     assert_eq!(idle, [""; 0]);
 }
 

@@ -16,14 +16,24 @@ fn bits(logits: &[f32]) -> Vec<u32> {
 
 /// One sequence's logits, in chunks of the given sizes over and over. Beside each chunk run
 /// `company` rows of other sequences.
-fn in_chunks(gpu: &mut Tested, graph: &Graph, role: Role, sizes: &[usize], company: usize, pages: &[u32]) -> Vec<u32> {
+fn in_chunks(
+    gpu: &mut Tested,
+    graph: &Graph,
+    role: Role,
+    sizes: &[usize],
+    company: usize,
+    pages: &[u32],
+) -> Vec<u32> {
     let all = tokens(graph, 5, LENGTH);
     let (mut found, mut start) = (Vec::new(), 0);
     gpu.poison().unwrap();
     for size in sizes.iter().cycle() {
         let end = (start + size).min(LENGTH);
         let others = tokens(graph, start as u64, company);
-        let mut spans: Vec<_> = (10..).zip(others).map(|(page, token)| span(&[page], 0, &[token], Want::Nothing)).collect();
+        let mut spans: Vec<_> = (10..)
+            .zip(others)
+            .map(|(page, token)| span(&[page], 0, &[token], Want::Nothing))
+            .collect();
         spans.insert(company / 2, span(pages, start, &all[start..end], Want::Logits));
         found.extend(bits(&logits(&mut **gpu, role, spans)));
         if end == LENGTH {
@@ -40,11 +50,16 @@ fn check(shape: Shape, mix: impl Into<Mix>, tuning: &str) {
     for role in [Role::Prompt, Role::Generated] {
         let whole = in_chunks(&mut gpu, &graph, role, &[64], 0, &[0, 1, 2]);
         assert!(whole.iter().all(|&bits| f32::from_bits(bits).is_finite()));
-        let others: [(&[usize], usize); 3] = [(&[1, 1, 2, 3, 7, 13, 33], 0), (&[1, 30], 2), (&[1, 1, 40], 23)];
+        let others: [(&[usize], usize); 3] =
+            [(&[1, 1, 2, 3, 7, 13, 33], 0), (&[1, 30], 2), (&[1, 1, 40], 23)];
         for (sizes, company) in others {
             let found = in_chunks(&mut gpu, &graph, role, sizes, company, &[7, 4, 5]);
-            let first = found.iter().zip(&whole).position(|(a, b)| a != b).map(|at| at / graph.vocab);
-            assert_eq!(first, None, "the first {role:?} row that differs in chunks of {sizes:?} beside {company}");
+            let first =
+                found.iter().zip(&whole).position(|(a, b)| a != b).map(|at| at / graph.vocab);
+            assert_eq!(
+                first, None,
+                "the first {role:?} row that differs in chunks of {sizes:?} beside {company}"
+            );
         }
     }
 }
