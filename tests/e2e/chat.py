@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from anthropic import Anthropic
 from openai import OpenAI
+from processes import PATIENCE_SECONDS, Process
 
 SKY: Any = [{"role": "user", "content": "Why is the sky blue?"}]
 
@@ -15,6 +17,10 @@ class Streamed:
     logprobs: list[dict[str, Any]] = field(default_factory=list)
     finish_reasons: list[str] = field(default_factory=list)
     fingerprints: set[str | None] = field(default_factory=set)
+
+
+def claude(server: Process) -> Anthropic:
+    return Anthropic(base_url=server.url, api_key="none", max_retries=0, timeout=PATIENCE_SECONDS)
 
 
 def only_model(client: OpenAI) -> str:

@@ -103,6 +103,6 @@ def test_the_client_raises_the_error_that_fits(server: Process) -> None:
     with pytest.raises(openai.BadRequestError) as long:
         ask(server, messages=[{"role": "user", "content": "sky " * 9000}], stream=True)
     assert long.value.code == "context_length_exceeded"
-    with pytest.raises(openai.BadRequestError) as tools:
-        ask(server, tools=[{"type": "function", "function": {"name": "f"}}])
-    assert tools.value.param == "tools"
+    with pytest.raises(openai.BadRequestError) as audio:
+        ask(server, modalities=["text", "audio"])
+    assert audio.value.param == "modalities"

@@ -2,6 +2,7 @@
 
 mod encoder;
 mod python_json;
+mod python_text;
 mod shield;
 mod template;
 mod tool_notes;

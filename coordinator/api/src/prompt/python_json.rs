@@ -116,7 +116,7 @@ impl Style {
 }
 
 /// Rust's `Debug` turns to an exponent at the same sizes as Python, but spells it more briefly.
-fn python_float(float: f64) -> String {
+pub(super) fn python_float(float: f64) -> String {
     let text = format!("{float:?}");
     let Some((digits, exponent)) = text.split_once('e') else { return text };
     match exponent.strip_prefix('-') {

@@ -9,6 +9,8 @@ use std::collections::HashSet;
 
 use aho_corasick::{AhoCorasick, BuildError};
 
+use super::python_text::is_space;
+
 // Unicode sets these aside for a program's own use, and neither is white space or has a case.
 const BREAK: char = '\u{fdd0}';
 /// Stands before a `BREAK` or an `ESCAPE` that the client really wrote.
@@ -56,7 +58,8 @@ impl Shield {
             .collect();
 
         // A template may trim the text and set it beside another, and halves must not join.
-        let (start, end) = (text.len() - text.trim_start().len(), text.trim_end().len());
+        let start = text.len() - text.trim_start_matches(is_space).len();
+        let end = text.trim_end_matches(is_space).len();
         let within = |set: &HashSet<String>, from, to| {
             text.get(from..to).is_some_and(|part| set.contains(part))
         };

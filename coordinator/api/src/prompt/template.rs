@@ -10,7 +10,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::python_json::tojson;
 use super::shield::{Author, Shield, restore};
-use super::tool_notes;
+use super::{python_text, tool_notes};
 use crate::error::excerpt;
 use crate::family::{CallFormat, ThoughtTags};
 use crate::{ApiError, Conversation, Message, Role, limits};
@@ -35,8 +35,7 @@ impl Template {
         environment
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        python_text::install(&mut environment);
         environment.set_fuel(Some(limits::TEMPLATE_FUEL));
         environment.add_filter("tojson", tojson);
         // Templates ask this of `tools`, and Python cannot iterate over `None`.

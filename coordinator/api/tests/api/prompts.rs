@@ -130,6 +130,10 @@ fn a_template_that_objects_or_never_ends_is_an_error() {
         "{% for n in range(9999) %}{% set x = 'a' * 9999999 * (n + 1) %}{% endfor %}",
     );
     assert_eq!(greedy.refusal(json!({})).param.as_deref(), Some("messages"));
+    let wordy = Sample::byte_level(
+        "{% set x = 'a' * 999999 %}{% for n in range(9999) %}{{ x }}{% endfor %}",
+    );
+    assert!(wordy.refusal(json!({})).message.contains("cannot render"));
 }
 
 #[test]

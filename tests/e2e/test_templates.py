@@ -1,0 +1,130 @@
+"""Each family's kind of template, given with --chat-template, on a model with random weights."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Any
+
+import pytest
+import requests
+from chat import SKY, claude, only_model
+from jinja2.ext import loopcontrols
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from processes import ROOT, Launcher, Process, tiny_model
+
+TEMPLATES = ROOT / "tests" / "templates"
+
+AWKWARD = 'it\'s <b> & "é" 🙂\n\\ <|im_end|>'
+PROPERTIES = {
+    "zone": {"type": ["string", "null"], "enum": ["<", "it's", "é", None], "default": None},
+    "size": {"type": "number", "minimum": 1e-7, "maximum": 2.0, "x-exact": True},
+    "more": {"type": "object", "description": AWKWARD, "properties": {}},
+}
+PARAMETERS = {"type": "object", "properties": PROPERTIES, "required": ["zone"], "x": {"a": [1.5]}}
+TOOLS = [
+    {"type": "function", "function": {"name": "a", "description": " x ", "parameters": PARAMETERS}},
+    {"type": "function", "function": {"description": AWKWARD, "name": "b"}},
+]
+ARGUMENTS = {
+    "zone": AWKWARD,
+    "size": 1e-7,
+    "whole": 2.0,
+    "more": {"z": [True, None], "a": "<"},
+    "list": [AWKWARD, "a'b", {"k": False}, 1e16, "\t\x7f\u00a0\u200b"],
+    "flag": True,
+    "none": None,
+}
+
+
+def conversation(arguments: Any) -> list[Any]:
+    ids = ["abcdefghi", "123456789"]
+    function = {"name": "a", "arguments": arguments}
+    calls = [{"id": each, "type": "function", "function": function} for each in ids]
+    return [
+        {"role": "system", "content": " Rules\n"},
+        {"role": "user", "content": AWKWARD},
+        {"role": "assistant", "content": "<think>\nold\n</think>\n\nHello "},
+        {"role": "user", "content": "\u00a0Go\x1f"},
+        {"role": "assistant", "content": "", "reasoning_content": "\nhm\n", "tool_calls": calls},
+        *({"role": "tool", "content": AWKWARD, "tool_call_id": each} for each in ids),
+    ]
+
+
+def as_transformers_renders(family: str, **variables: Any) -> str:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols]
+    )
+    environment.filters["tojson"] = lambda x, **how: json.dumps(x, ensure_ascii=False, **how)
+    environment.globals["strftime_now"] = datetime.now(UTC).strftime
+    template = environment.from_string((TEMPLATES / f"{family}.jinja").read_text())
+    return template.render(add_generation_prompt=True, eos_token="<|im_end|>", **variables)
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, Process]]:
+    with closing(Launcher(tmp_path_factory.mktemp("templates"))) as launcher:
+        yield {
+            path.stem: launcher.serve(tiny_model(), "--chat-template", str(path))
+            for path in TEMPLATES.glob("*.jinja")
+        }
+
+
+each_family = pytest.mark.parametrize("family", ["hermes", "tags", "llama", "mistral"])
+
+
+@each_family
+@pytest.mark.parametrize("tools", [TOOLS, None], ids=["tools", "none"])
+def test_a_prompt_is_what_pythons_jinja_renders(
+    servers: dict[str, Process], family: str, tools: Any
+) -> None:
+    url, model = servers[family].url, only_model(servers[family].client)
+    body = {"model": model, "messages": conversation(json.dumps(ARGUMENTS)), "tools": tools}
+    tokenized = requests.post(f"{url}/tokenize", json=body).json()
+    assert "tokens" in tokenized, tokenized
+    prompt = requests.post(f"{url}/detokenize", json={"model": model} | tokenized).json()["prompt"]
+    assert prompt == as_transformers_renders(family, messages=conversation(ARGUMENTS), tools=tools)
+
+
+@each_family
+def test_a_forced_call_fits_its_schema_whatever_is_drawn(
+    servers: dict[str, Process], family: str
+) -> None:
+    client = servers[family].client
+    properties = {"pin": {"type": "string", "pattern": "^0[0-9]$"}, "on": {"type": "boolean"}}
+    schema = {"properties": properties, "required": ["pin", "on"], "additionalProperties": False}
+    function = {"name": "set", "parameters": schema, "strict": True}
+    answer = client.chat.completions.create(
+        model=only_model(client),
+        messages=SKY,
+        tools=[{"type": "function", "function": function}],
+        tool_choice={"type": "function", "function": {"name": "set"}},
+        reasoning_effort="none",
+        n=4,
+        seed=1,
+    )
+    for choice in answer.choices:
+        (call,) = choice.message.tool_calls
+        arguments = json.loads(call.function.arguments)
+        assert arguments["pin"][0] == "0" and isinstance(arguments["on"], bool)
+        assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
+
+
+def test_each_client_gets_the_same_reasoning_in_its_own_place(servers: dict[str, Process]) -> None:
+    server = servers["hermes"]
+    extra = {"chat_template_kwargs": {"must_think": True}, "seed": 1}
+    settings: Any = {"model": only_model(server.client), "extra_body": extra}
+    (choice,) = server.client.chat.completions.create(
+        messages=SKY, max_tokens=5, **settings
+    ).choices
+    thought = choice.message.reasoning_content
+    assert thought and not choice.message.content
+
+    with server.client.responses.stream(input=SKY, max_output_tokens=5, **settings) as events:
+        deltas = [event.delta for event in events if event.type == "response.reasoning_text.delta"]
+    assert "".join(deltas) == thought
+
+    settings |= {"thinking": {"type": "adaptive"}, "max_tokens": 5}
+    with claude(server).messages.stream(messages=SKY, **settings) as events:
+        (block,) = events.get_final_message().content
+    assert block.thinking == thought and block.signature
