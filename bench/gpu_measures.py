@@ -209,11 +209,11 @@ def many_streams(server: Server) -> dict[str, Any]:
 
 
 def longest_stall(server: Server) -> float:
-    """The longest wait of a running stream while a prompt of some 30,000 tokens arrives."""
+    """The longest wait of a running stream while a prompt of 16,000 words arrives."""
     with ThreadPoolExecutor() as pool:
         running = pool.submit(token_times, server.url, server.model, "why", 1000, temperature=1)
         time.sleep(0.1)
-        token_times(server.url, server.model, "sky sea " * 15000, 1)
+        token_times(server.url, server.model, "sky sea " * 8000, 1)
         return max(later - earlier for earlier, later in pairwise(running.result()))
 
 

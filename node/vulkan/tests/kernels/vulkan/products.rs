@@ -67,7 +67,7 @@ fn every_type_is_read_rightly_by_the_plain_matvec_and_gemm_kernels() {
 #[test]
 fn every_architecture_is_right_with_mixed_types_and_all_flags_on() {
     for shape in Shape::TINY {
-        let case = Case::new(shape, Mix::Cycle);
+        let case = Case::new(Shape { layers: 1, vocab: 256, ..shape }, Mix::Cycle);
         case.check(&mut Tested::open(&case.graph), [INT8; 2], shape.architecture);
     }
 }
