@@ -122,13 +122,15 @@ impl Message {
         Self { role, content, name: None, reasoning: None, tool_calls, tool_call_id: None }
     }
 
-    /// Makes one turn of this and the next from the same side.
-    pub(crate) fn absorb(&mut self, next: Self) {
-        let gap = if self.content.is_empty() || next.content.is_empty() { "" } else { "\n\n" };
-        self.content.extend([gap, &next.content]);
-        self.tool_calls.extend(next.tool_calls);
-        if let Some(more) = next.reasoning {
-            self.reasoning.get_or_insert_default().push_str(&more);
+    /// Adds to the last turn if that is from the same side: many templates insist on taking turns.
+    pub(crate) fn join(self, turns: &mut Vec<Self>) {
+        let is_same_side = |last: &&mut Self| last.role == self.role && self.role != Role::Tool;
+        let Some(last) = turns.last_mut().filter(is_same_side) else { return turns.push(self) };
+        let gap = if last.content.is_empty() || self.content.is_empty() { "" } else { "\n\n" };
+        last.content.extend([gap, &self.content]);
+        last.tool_calls.extend(self.tool_calls);
+        if let Some(more) = self.reasoning {
+            last.reasoning.get_or_insert_default().push_str(&more);
         }
     }
 }

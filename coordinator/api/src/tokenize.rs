@@ -28,7 +28,7 @@ struct DetokenizeRequest {
 
 pub enum Text {
     Plain { prompt: String, add_bos: bool },
-    Chat(Conversation),
+    Chat(Box<Conversation>),
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -48,7 +48,7 @@ pub fn read_text(body: &[u8]) -> Result<(String, Text), ApiError> {
     let wire: TokenizeRequest = read_body(body)?;
     let text = match wire.prompt {
         Some(prompt) => Text::Plain { prompt, add_bos: wire.add_special_tokens.unwrap_or(true) },
-        None => Text::Chat(ChatFields::read(body)?),
+        None => Text::Chat(ChatFields::read(body)?.into()),
     };
     Ok((required("model", wire.model)?, text))
 }

@@ -97,17 +97,9 @@ impl Turn {
             }
         }
         if !texts.is_empty() || messages.len() == before {
-            join(messages, Message { content: texts.join("\n"), ..own });
+            Message { content: texts.join("\n"), ..own }.join(messages);
         }
         Ok(())
-    }
-}
-
-/// Anthropic takes turns in a row from one side as a single turn.
-fn join(messages: &mut Vec<Message>, next: Message) {
-    match messages.last_mut().filter(|last| last.role == next.role) {
-        Some(last) => last.absorb(next),
-        None => messages.push(next),
     }
 }
 

@@ -108,6 +108,16 @@ fn an_agents_turns_are_the_same_conversation_in_all_three_dialects() {
 }
 
 #[test]
+fn items_in_a_row_from_one_side_are_one_turn() {
+    let items = [says("developer", "b"), says("user", "c"), says("user", "d")];
+    let turns = [says("system", "a\n\nb"), says("user", "c\n\nd")];
+    assert_eq!(
+        input(openai::read_responses, json!({ "instructions": "a", "input": items })),
+        input(openai::read_chat, json!({ "messages": turns }))
+    );
+}
+
+#[test]
 fn a_chat_call_has_an_id_a_string_of_arguments_and_in_a_stream_an_index() {
     let body =
         json!({ "messages": [says("user", "Hi")], "tools": [{ "function": { "name": "run" } }] });

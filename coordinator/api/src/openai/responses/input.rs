@@ -39,21 +39,11 @@ pub(super) fn read_input(
         TextOrList::List(items) => {
             let items = some_within("input", Some(items), limits::MESSAGES)?;
             for (index, item) in items.into_iter().enumerate() {
-                join(&mut turns, item.read(&format!("input[{index}]"))?);
+                item.read(&format!("input[{index}]"))?.join(&mut turns);
             }
         }
     }
     Ok(turns)
-}
-
-/// The reasoning, text and calls of one answer are one turn. So are system messages in a row,
-/// since many templates take only one.
-fn join(turns: &mut Vec<Message>, next: Message) {
-    let is_joined = matches!(next.role, Role::System | Role::Assistant);
-    match turns.last_mut().filter(|last| is_joined && last.role == next.role) {
-        Some(last) => last.absorb(next),
-        None => turns.push(next),
-    }
 }
 
 impl InputItem {
