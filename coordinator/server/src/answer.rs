@@ -6,7 +6,8 @@ use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::stream::{BoxStream, SelectAll, try_unfold};
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use lazaret_api::{
-    ApiError, Circumstances, ErrorKind, Event, Header, Prepared, Request, Transcriber, Usage, limits,
+    ApiError, Circumstances, ErrorKind, Event, Header, Prepared, Request, Transcriber, Usage,
+    limits,
 };
 use lazaret_fleet::{Model, NodeName, PlanHash};
 
@@ -66,7 +67,8 @@ impl Answer {
         let first = start(roster.clone(), first, None).await.map_err(refused)?;
         let (node, plan) = first.0.origin();
         let others = waiting.by_ref().take(WINDOW - 1);
-        let others = try_join_all(others.map(|next| start(roster.clone(), next, Some(plan.clone()))));
+        let others =
+            try_join_all(others.map(|next| start(roster.clone(), next, Some(plan.clone()))));
         let others = others.await.map_err(refused)?;
 
         let (unix_seconds, plan_hash) = (given.unix_seconds, plan.0.to_string());
@@ -161,9 +163,10 @@ fn random_words() -> Result<[u64; 3], ApiError> {
 
 fn blaming(error: RelayError, grammar_param: Option<&str>) -> ApiError {
     match (error, grammar_param) {
-        (RelayError::Grammar(why), Some(param)) => {
-            ApiError::invalid(param, format!("it cannot be enforced: {}", why.trim_end_matches('.')))
-        }
+        (RelayError::Grammar(why), Some(param)) => ApiError::invalid(
+            param,
+            format!("it cannot be enforced: {}", why.trim_end_matches('.')),
+        ),
         (error, _) => error.into(),
     }
 }

@@ -29,7 +29,8 @@ pub(super) async fn model(
     State(shared): State<Arc<Shared>>,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<Json<ModelEntry>, OpenAiError> {
-    let Path(name) = name.map_err(|_| OpenAiError(ApiError::invalid("model", "it is not UTF-8")))?;
+    let Path(name) =
+        name.map_err(|_| OpenAiError(ApiError::invalid("model", "it is not UTF-8")))?;
     let (model, _) = shared.roster.look_up(&name).map_err(OpenAiError)?;
     Ok(Json(ModelEntry::new(&name, model.context, shared.started)))
 }
@@ -38,7 +39,9 @@ pub(super) async fn tokenize(
     State(shared): State<Arc<Shared>>,
     body: Body,
 ) -> Result<Response, OpenAiError> {
-    with_card(shared, body, tokenize::read_text, tokenize::Text::tokenize).await.map_err(OpenAiError)
+    with_card(shared, body, tokenize::read_text, tokenize::Text::tokenize)
+        .await
+        .map_err(OpenAiError)
 }
 
 pub(super) async fn detokenize(

@@ -70,7 +70,11 @@ impl Server {
     }
 
     pub fn post_chat(&self, body: String) -> JoinHandle<Response> {
-        let request = Request::post(format!("{}/v1/chat/completions", self.url));
+        self.post("/v1/chat/completions", body)
+    }
+
+    pub fn post(&self, path: &str, body: String) -> JoinHandle<Response> {
+        let request = Request::post(format!("{}{path}", self.url));
         tokio::spawn(send(request.body(body.into()).unwrap()))
     }
 

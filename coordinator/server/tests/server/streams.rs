@@ -108,3 +108,38 @@ async fn a_stopping_coordinator_finishes_a_stream_or_ends_it_with_an_error() {
         assert!(if has_time { last == "[DONE]" } else { last["error"].is_object() }, "{last}");
     }
 }
+
+#[tokio::test]
+async fn the_work_of_every_dialect_stops_when_its_client_leaves() {
+    let server = Server::start().await;
+    let mut node = Puppet::ready(&server, "a").await;
+    let messages = json!([{ "role": "user", "content": "Hi" }]);
+    for (path, key, value) in [
+        ("/v1/completions", "prompt", json!("Hi")),
+        ("/v1/responses", "input", json!("Hi")),
+        ("/v1/messages", "messages", messages),
+    ] {
+        let body = json!({ "model": "m", "stream": true, key: value });
+        let response = server.post(path, body.to_string());
+        let call = node.accept().await;
+        drop(response.await.unwrap());
+        call.is_cancelled().await;
+    }
+}
+
+#[tokio::test]
+async fn a_long_batch_starts_its_later_prompts_as_earlier_ones_finish() {
+    let server = Server::start().await;
+    let mut node = Puppet::ready(&server, "a").await;
+    let prompts: Vec<_> = (0..129).map(|token| [token]).collect();
+    let response =
+        server.post("/v1/completions", json!({ "model": "m", "prompt": prompts }).to_string());
+    let mut calls = Vec::new();
+    for _ in 0..128 {
+        calls.push(node.accept().await);
+    }
+    assert!(calls.iter().all(|call| call.request.prompt != [128]));
+    calls.iter().for_each(|call| call.finish());
+    node.accept().await.say("last").finish();
+    assert_eq!(response.await.unwrap().json().await["choices"][128]["text"], "last");
+}
