@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use lazaret_server::{Config, Coordinator, Data};
 
-use crate::process::{block_on, stop_signal};
+use crate::process::{allow_many_files, block_on, stop_signal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,6 +47,7 @@ impl CoordinatorOptions {
         let mut config =
             Config { allow_unauthenticated_network, data, audit_share, ..Config::new(listen) };
         config.patience.silence = Duration::from_secs(node_timeout);
+        allow_many_files();
         let coordinator = Coordinator::bind(config).await?;
         writeln!(stdout(), "Listening on {}", coordinator.url())?;
         Ok(coordinator)

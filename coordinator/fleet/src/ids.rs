@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub struct NodeName(Arc<str>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a node's name is 1 to 128 letters, digits and any of \"-_.:\": choose another --name")]
+#[error("a node's name is 1 to 128 letters, digits and any of \"-_.:\"")]
 pub struct NameError;
 
 /// One run of a node's process.

@@ -16,6 +16,7 @@ pub struct Replica {
     pub content: ContentHash,
     pub state: ReplicaState,
     pub standing: Standing,
+    pub has_open_incident: bool,
     pub plan: PlanHash,
     pub class: DeviceClass,
     pub is_on_cpu: bool,
@@ -146,10 +147,14 @@ impl Node {
 
     /// Why a replica gets no ordinary request.
     pub(crate) fn obstacle(&self, berth: &Berth) -> Option<NoPlace> {
-        if !self.is_in_service(berth) || berth.health() == NodeState::Quarantined {
-            return Some(NoPlace::Away);
+        let replica = &berth.replica;
+        match berth.health() {
+            _ if !self.is_in_service(berth) => Some(NoPlace::Away),
+            // A safe plan or a verdict may bring it back at any moment.
+            NodeState::Quarantined if replica.has_open_incident => Some(NoPlace::Restarting),
+            NodeState::Quarantined => Some(NoPlace::Away),
+            _ => (replica.state == ReplicaState::Restarting).then_some(NoPlace::Restarting),
         }
-        (berth.replica.state == ReplicaState::Restarting).then_some(NoPlace::Restarting)
     }
 
     pub(crate) fn take_slot(&self) -> Slot {

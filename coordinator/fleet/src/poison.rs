@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crate::{Fleet, NoPlace, NodeName, Standing};
+use crate::{Fleet, NoPlace, NodeName};
 
 const MOST_EXPOSED: usize = 2;
 /// The first safe plan has only the likeliest kernel off, and the second has all of them off.
@@ -101,7 +101,11 @@ impl Fleet {
             return Err(NoPlace::Banned);
         }
         if case.strikes.len() < MOST_EXPOSED {
-            let sites = case.sites.iter().filter(|(_, copies)| copies.strong_count() > 0);
+            // Copies on a node that has gone will show nothing, so nobody waits for them.
+            let is_there =
+                |name| self.node(name).is_some_and(|it| it.is_linked && it.hold.is_none());
+            let sites = (case.sites.iter())
+                .filter(|(node, copies)| copies.strong_count() > 0 && is_there(node));
             let sites: Vec<_> = sites.map(|(node, _)| node.clone()).collect();
             let is_free = case.is_proven || sites.len() + case.strikes.len() < MOST_EXPOSED;
             return Ok(if is_free { Leave::Anywhere } else { Leave::Among(sites) });
@@ -121,7 +125,7 @@ impl Fleet {
 
     fn has_open_incident(&self, name: &NodeName) -> bool {
         let berths = self.node(name).filter(|node| node.is_linked).map(|node| &node.berths);
-        berths.is_some_and(|all| all.iter().any(|b| b.replica.standing == Standing::Suspect))
+        berths.is_some_and(|all| all.iter().any(|b| b.replica.has_open_incident))
     }
 }
 

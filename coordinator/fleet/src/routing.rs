@@ -54,6 +54,7 @@ pub enum NoPlace {
     Nowhere,
     /// Those that would do are lost, drained, quarantined, or loading the model.
     Away,
+    /// Or out, with a verdict still to come.
     Restarting,
     /// One is ready, but it was passed over.
     PassedOver,
@@ -142,6 +143,7 @@ impl Fleet {
         let usable = self.suited(demand).filter(|(_, node, berth, _)| {
             node.is_in_service(berth) && berth.replica.standing != Standing::Out
         });
+        let why_not = || self.cheapest(demand, Some(&[])).err().unwrap_or(NoPlace::Away);
         let best = usable.min_by_key(|(name, node, berth, _)| {
             let health = berth.health();
             let recency = struck.iter().position(|node| node == *name).unwrap_or(usize::MAX);
@@ -152,7 +154,7 @@ impl Fleet {
                 node.requests(),
             )
         });
-        match best.ok_or(NoPlace::Away)? {
+        match best.ok_or_else(why_not)? {
             (_, _, berth, _) if berth.replica.state != ReplicaState::Ready => {
                 Err(NoPlace::Restarting)
             }

@@ -31,6 +31,15 @@ fn at_most_half_are_held_out_and_the_rest_serve_on_their_safe_plans() {
 }
 
 #[test]
+fn a_node_that_is_out_is_worth_waiting_for_only_until_its_verdict() {
+    let mut fleet = Fleet::default();
+    for (has_open_incident, why) in [(true, NoPlace::Restarting), (false, NoPlace::Away)] {
+        add(&mut fleet, "a", Replica { standing: Standing::Out, has_open_incident, ..replica() });
+        assert_eq!(place(&mut fleet).unwrap_err(), why);
+    }
+}
+
+#[test]
 fn a_node_on_probation_gets_a_small_share_unless_the_rest_are_full() {
     let (mut fleet, links) = fleet_of("abc");
     stand(&mut fleet, &links[0], Standing::Probation);

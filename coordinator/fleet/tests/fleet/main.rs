@@ -43,7 +43,8 @@ fn fleet_of(names: &str) -> (Fleet, Vec<Link>) {
 }
 
 fn stand(fleet: &mut Fleet, link: &Link, standing: Standing) {
-    fleet.report(link, vec![Replica { standing, ..replica() }], 0);
+    let has_open_incident = standing == Standing::Suspect;
+    fleet.report(link, vec![Replica { standing, has_open_incident, ..replica() }], 0);
 }
 
 fn closing(verdict: Verdict, is_drill: bool) -> Closing {

@@ -47,6 +47,14 @@ fn copies_sent_at_once_keep_to_two_nodes_until_one_has_a_token() {
 }
 
 #[test]
+fn copies_do_not_wait_for_one_on_a_node_that_is_lost() {
+    let (mut fleet, links) = fleet_of("abc");
+    let _stranded = [(); 2].map(|()| copy(&mut fleet, "r").unwrap());
+    assert!(fleet.lose(&links[0]) && fleet.lose(&links[1]));
+    assert_eq!(copy(&mut fleet, "r").unwrap().node, links[2].node);
+}
+
+#[test]
 fn copies_wait_while_one_runs_alone_and_go_free_once_it_is_past_the_faults() {
     let (mut fleet, links) = fleet_of("abc");
     strikes(&mut fleet, &links, 2);

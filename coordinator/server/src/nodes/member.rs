@@ -80,6 +80,8 @@ pub(super) fn replica(model: &ModelStatus) -> Replica {
             Ok(proto::Standing::Probation) => Standing::Probation,
             Ok(proto::Standing::Out) | Err(_) => Standing::Out,
         },
+        has_open_incident: (health.iter().flat_map(|health| &health.incidents))
+            .any(|incident| incident.verdict == i32::from(proto::Verdict::Unspecified)),
         plan: PlanHash(model.plan_hash.as_str().into()),
         class: DeviceClass(device.map(|device| device.class.clone()).unwrap_or_default()),
         is_on_cpu: device.is_some_and(|device| device.id == "cpu"),

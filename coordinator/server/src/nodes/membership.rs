@@ -52,10 +52,9 @@ impl Membership {
                 hello.oldest_protocol, hello.protocol
             ))
         })?;
-        let name: NodeName = hello
-            .name
-            .parse()
-            .map_err(|error: NameError| Status::invalid_argument(error.to_string()))?;
+        let name: NodeName = hello.name.parse().map_err(|error: NameError| {
+            Status::invalid_argument(format!("{error}: choose another --name"))
+        })?;
         let address = address_of(&hello, peer)?;
         let dialled =
             timeout(STEP_TIMEOUT, dial_back(&address, &hello, self.roster.patience)).await;

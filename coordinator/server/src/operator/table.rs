@@ -1,5 +1,7 @@
 //! Reports as text for a terminal.
 
+use std::collections::BTreeMap;
+
 use super::{ModelReport, NodeReport};
 
 pub(super) const NOTHING: &str = "-";
@@ -22,33 +24,39 @@ pub fn nodes_table(nodes: &[NodeReport]) -> String {
         "KERNELS OFF",
     ];
     let mut rows = vec![titles.map(String::from).to_vec()];
-    let mut notes = String::new();
+    // Each note is given once, with all the nodes that it is true of.
+    let mut notes = BTreeMap::<String, Vec<&str>>::new();
     for node in nodes {
         let device = node.device.as_ref().map_or(NOTHING, |device| &device.id);
         let start = [&node.name, &node.state, device].map(printable).to_vec();
-        if let Some(hold) = &node.hold {
-            let name = &node.name;
-            let note = format!("{name} is held by hand ({hold}): `lazaret nodes release {name}`");
-            notes += &(printable(&note) + "\n");
-        }
         if node.models.is_empty() {
             rows.push(start.clone());
         }
-        for model in &node.models {
-            rows.push([start.clone(), model_cells(model)].concat());
-            for note in model_notes(model) {
-                notes += &(printable(&format!("{}, {}: {note}", node.name, model.name)) + "\n");
-            }
+        rows.extend(node.models.iter().map(|model| [start.clone(), model_cells(model)].concat()));
+        for note in node_notes(node) {
+            notes.entry(note).or_default().push(&node.name);
         }
     }
-    align(&rows) + &notes
+    let note =
+        |(note, names): (String, Vec<_>)| printable(&format!("{}: {note}", names.join(", ")));
+    let notes: String = notes.into_iter().map(|each| "\n".to_owned() + &note(each)).collect();
+    align(&rows) + &notes + if notes.is_empty() { "" } else { "\n" }
+}
+
+fn node_notes(node: &NodeReport) -> impl Iterator<Item = String> {
+    let held = |hold| format!("held by hand ({hold}) until `lazaret nodes release {}`", node.name);
+    let of_models = node.models.iter().flat_map(|model| {
+        let has_one = node.models.len() == 1;
+        model_notes(model).map(move |it| if has_one { it } else { format!("{}: {it}", model.name) })
+    });
+    node.hold.iter().map(held).chain(of_models)
 }
 
 fn model_notes(model: &ModelReport) -> impl Iterator<Item = String> {
-    let conflict = "these are other files than the fleet's: give them an --alias";
+    let conflict = "its files differ from the fleet's of that name: give them an --alias";
     ((model.state == "conflict").then(|| conflict.into()).into_iter())
         .chain(model.reason.clone())
-        .chain(model.cpu_fallback.iter().map(|why| format!("it runs on the CPU: {why}")))
+        .chain(model.cpu_fallback.iter().map(|why| format!("on the CPU, since {why}")))
         .chain(model.drills.iter().map(|drill| format!("drill: {drill}")))
 }
 

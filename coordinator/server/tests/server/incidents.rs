@@ -74,7 +74,7 @@ async fn history_is_bounded_in_the_store_too() {
 async fn a_prompt_that_an_experiment_convicts_gets_422_and_others_are_served() {
     let server = Server::start().await;
     let mut node = Puppet::ready(&server, "a").await;
-    node.stand(Standing::Suspect, vec![]);
+    node.stand(Standing::Suspect, vec![incident("1", 0, Verdict::Unspecified)]);
     server.shows("a", "/state", "suspect").await;
     let response = server.chat(json!({}));
     let mut request_id = String::new();
