@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -45,16 +46,21 @@ def node_options(device: str = DEVICE) -> list[str]:
     return ["--device", device, "--threads", "1"]
 
 
-def environment() -> dict[str, str]:
+def environment(state: Path | str) -> dict[str, str]:
+    """What a process keeps goes under `state`, so that no test finds another's blame."""
     libraries = os.environ.get("LAZARET_TEST_LIBRARIES")
-    return dict(os.environ) | ({"LD_LIBRARY_PATH": libraries} if libraries else {})
+    inherited = {name: value for name, value in os.environ.items() if name != "LAZARET_DATA_DIR"}
+    own = {"XDG_STATE_HOME": str(state)} | ({"LD_LIBRARY_PATH": libraries} if libraries else {})
+    return inherited | own
 
 
 def run(*arguments: str) -> subprocess.CompletedProcess[str]:
     command = [BINARY, *arguments]
-    return subprocess.run(
-        command, env=environment(), capture_output=True, text=True, timeout=PATIENCE_SECONDS
-    )
+    with tempfile.TemporaryDirectory() as state:
+        env = environment(state)
+        return subprocess.run(
+            command, env=env, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+        )
 
 
 def report(*arguments: str) -> Any:
@@ -76,8 +82,9 @@ class Process:
 
     def __init__(self, output: Path, *arguments: str) -> None:
         self.output = output
+        env = environment(output.with_suffix(".state"))
         with output.open("w") as stdout:
-            self.child = subprocess.Popen([BINARY, *arguments], env=environment(), stdout=stdout)
+            self.child = subprocess.Popen([BINARY, *arguments], env=env, stdout=stdout)
 
     def line_after(self, prefix: str) -> str:
         def look() -> str | None:
@@ -105,6 +112,7 @@ class Process:
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.child.send_signal(how)
+        self.child.send_signal(signal.SIGCONT)
         try:
             return self.child.wait(PATIENCE_SECONDS)
         finally:
