@@ -5,6 +5,8 @@ mod channel;
 mod redact;
 mod version;
 
+// An accusation may hold a whole request, and is too rare to be worth a box.
+#[allow(clippy::large_enum_variant)]
 mod generated {
     tonic::include_proto!("lazaret.v1");
 }

@@ -31,7 +31,7 @@ async fn canaries_pass_beside_any_traffic_and_catch_drift_that_begins_past_2048_
         watched = rig.baseline() => watched,
     };
     assert_eq!(watched.checks["canaries"], "passed, to a depth of 2144");
-    assert_eq!(watched.incidents, []);
+    assert!(watched.incidents.is_empty() && watched.pace.is_some());
 
     rig.drill(DrillRequest { past_depth: Some(2048), ..drill(DrillKind::Drift, "decode_split") })
         .await;
@@ -101,4 +101,11 @@ async fn a_slow_kernel_shows_in_the_pace_and_is_named() {
     let incident = rig.verdict().await;
     assert_eq!((&incident.fault[..], &incident.kernel[..]), ("slow", "decode_split"));
     assert!(incident.speed_cost.unwrap() < 0.0);
+}
+
+#[tokio::test]
+async fn drift_on_one_step_in_fifty_is_caught_and_named() {
+    let rig = Rig::start(&[DRILLED, WATCHFUL, &["--ctx-size", "256"]].concat()).await;
+    rig.drill(DrillRequest { rate: Some(0.02), ..drill(DrillKind::Drift, "decode_split") }).await;
+    assert_eq!(rig.verdict().await.kernel, "decode_split");
 }

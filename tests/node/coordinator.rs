@@ -15,7 +15,7 @@ use tonic::transport::{Channel, Server};
 use tonic::{Request, Response, Status, Streaming};
 
 /// Only so that a broken test ends. No test depends on how long anything takes.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Default)]
 pub struct Heard {

@@ -1,5 +1,5 @@
 //! `lazaret node`, `plan` and `bench` as real processes, with a tiny model and a mock coordinator.
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::expect_used)]
 
 mod blame;
 mod canaries;
@@ -12,3 +12,4 @@ mod model;
 mod node;
 mod remedies;
 mod serving;
+mod shaders;

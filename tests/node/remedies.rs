@@ -121,3 +121,25 @@ async fn a_node_that_last_had_a_gpu_waits_for_it_and_one_that_had_none_says_that
             && !rig.data_dir().join("nodes/one/gpu").exists()
     );
 }
+
+#[tokio::test]
+async fn an_engine_that_does_not_start_after_a_fault_needs_a_reboot_and_is_tried_all_the_same() {
+    let rig = Rig::start(DRILLED).await;
+    let (here, away) = (rig.model.path(), rig.model.path().with_extension("away"));
+    fs::rename(&here, &away).unwrap();
+    signal(rig.status.engine_pid, Signal::ABORT);
+    let incident = rig.verdict().await;
+    assert_eq!((incident.verdict(), &incident.action[..]), (Verdict::Node, "reboot the machine"));
+    fs::rename(&away, &here).unwrap();
+    assert_eq!(rig.standing(Standing::Healthy).await.plan_hash, rig.status.plan_hash);
+}
+
+#[tokio::test]
+async fn a_damaged_journal_is_set_aside_and_the_node_serves() {
+    let rig = Rig::start(&["--name", "one"]).await;
+    let journal = rig.data_dir().join("nodes/one/tiny.journal");
+    fs::write(&journal, [0xff; 9]).unwrap();
+    let rig = rig.restart(&["--name", "one"]).await;
+    assert!(journal.with_added_extension("damaged").exists());
+    assert_eq!(rig.answer(rig.request(5)).await.tokens.len(), 5);
+}

@@ -121,12 +121,13 @@ impl Loaded {
             let first = if busy { None } else { Some(commands.recv().map_err(io::Error::other)?) };
             for command in first.into_iter().chain(commands.try_iter()) {
                 match command {
-                    ToEngine::Add(id, request) => self.add(id, request, node)?,
+                    ToEngine::Add(id, request) => self.add(id, *request, node)?,
                     ToEngine::AddAll(all) => {
                         all.into_iter()
                             .try_for_each(|(id, request)| self.add(id, request, node))?;
                     }
                     ToEngine::Cancel(id) => self.engine.cancel(id),
+                    ToEngine::Hold(id, position) => self.engine.hold(id, position),
                     ToEngine::Drill(drills) => drop(self.drills.send(drills)),
                     ToEngine::Bind(flags) => {
                         if let Err(fault) = self.engine.set_flags(&flags) {

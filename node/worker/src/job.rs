@@ -25,6 +25,7 @@ pub(crate) struct Job {
     pub waiting_since: Instant,
     /// The engine has begun its prompt and has yet to draw a token.
     in_prompt: bool,
+    started: bool,
 }
 
 impl Job {
@@ -35,12 +36,27 @@ impl Job {
         updates: Updates,
     ) -> Self {
         let ((request_id, purpose), waiting_since) = (ticket, Instant::now());
-        Self { id, request_id, purpose, request, updates, waiting_since, in_prompt: false }
+        Self {
+            id,
+            request_id,
+            purpose,
+            request,
+            updates,
+            waiting_since,
+            in_prompt: false,
+            started: false,
+        }
     }
 
     pub fn pass_on(&mut self, event: Event) {
         match &event {
-            Event::Started { .. } => self.in_prompt = true,
+            Event::Started { .. } => {
+                self.in_prompt = true;
+                // What it finds in the cache on resuming is its own work, and no news.
+                if std::mem::replace(&mut self.started, true) {
+                    return;
+                }
+            }
             Event::Token(sampled) => {
                 self.request.generated.push(sampled.token);
                 (self.in_prompt, self.request.scoring) = (false, None);

@@ -26,10 +26,12 @@ pub(crate) struct Launch {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToEngine {
-    Add(RequestId, Request),
+    Add(RequestId, Box<Request>),
     /// No step runs between one and the next.
     AddAll(Vec<(RequestId, Request)>),
     Cancel(RequestId),
+    /// See [`lazaret_engine::Engine::hold`].
+    Hold(RequestId, Option<usize>),
     /// Answered by `Bound`.
     Bind(Flags),
     /// All the drills in force.

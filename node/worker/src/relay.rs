@@ -51,14 +51,39 @@ impl Supervisor {
     /// Runs requests of the node's own, which share cached pages only under the same salt.
     pub(crate) async fn probe(
         &mut self,
-        mut requests: Vec<Request>,
+        requests: Vec<Request>,
         salt: &[u8],
     ) -> Result<Answers, Halt> {
+        self.start_probes(requests, salt);
+        self.serve_until(|s| !s.engine.session.has_probes()).await?;
+        Ok(std::mem::take(&mut self.engine.session.probe_answers))
+    }
+
+    /// The time of a step with only this request in it. Clients' streams stand still meanwhile,
+    /// for `limit` at most, but not before it has its place on the device.
+    pub(crate) async fn time_alone(
+        &mut self,
+        request: Request,
+        salt: &[u8],
+        limit: Duration,
+    ) -> Result<Option<Duration>, Halt> {
+        self.start_probes(vec![request], salt);
+        let is_done = |s: &Self| !s.engine.session.has_probes();
+        self.serve_until(|s| is_done(s) || s.engine.session.probe_tokens() > 0).await?;
+        let turn = std::mem::replace(&mut self.turn, Turn::Paused);
+        self.engine.session.hold_jobs(true).iter().for_each(|hold| self.send(hold));
+        let timed = self.serve_at_most(limit, is_done).await;
+        self.turn = turn;
+        self.engine.session.hold_jobs(false).iter().for_each(|release| self.send(release));
+        timed?;
+        self.engine.session.drop_probes().iter().for_each(|cancel| self.send(cancel));
+        Ok(self.engine.session.step_time(1))
+    }
+
+    fn start_probes(&mut self, mut requests: Vec<Request>, salt: &[u8]) {
         requests.iter_mut().for_each(|request| request.cache_salt = salt.to_vec());
         let start = self.engine.session.start_probes(requests);
         self.send(&start);
-        self.serve_until(|s| !s.engine.session.has_probes()).await?;
-        Ok(std::mem::take(&mut self.engine.session.probe_answers))
     }
 
     pub(crate) fn fresh_salt(&mut self) -> Vec<u8> {
@@ -97,8 +122,10 @@ impl Supervisor {
             let bind = self.engine.session.bind(self.wanted_flags().clone());
             self.send(&bind);
         }
-        if self.turn == Turn::Own {
-            return self.suspend_jobs(0);
+        match self.turn {
+            Turn::Own => return self.suspend_jobs(0),
+            Turn::Paused => return,
+            Turn::Clients => {}
         }
         while let Some(next) = self.waiting.front() {
             if next.purpose == Purpose::Alone {

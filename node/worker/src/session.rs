@@ -86,7 +86,7 @@ impl Session {
         let (id, request) = (self.new_id(), job.request.clone());
         job.updates.send(Update::Queued { plan_hash: self.ready.plan_hash.to_string() });
         self.jobs.insert(id, job);
-        ToEngine::Add(id, request)
+        ToEngine::Add(id, request.into())
     }
 
     pub fn cancel(&mut self, job: RequestId) -> Option<ToEngine> {
@@ -99,6 +99,13 @@ impl Session {
     pub fn suspend(&mut self) -> Vec<(Job, ToEngine)> {
         let ready = self.jobs.extract_if(.., |_, job| job.can_be_suspended());
         ready.map(|(id, job)| (job.suspended(), ToEngine::Cancel(id))).collect()
+    }
+
+    /// Keeps jobs from drawing tokens, or lets them again. Their prompts may go on.
+    pub fn hold_jobs(&self, held: bool) -> Vec<ToEngine> {
+        let hold =
+            |(&id, job): (_, &Job)| ToEngine::Hold(id, held.then_some(job.request.prompt.len()));
+        self.jobs.iter().map(hold).collect()
     }
 
     /// They start in one step, as far as they fit.
@@ -184,6 +191,10 @@ impl Session {
 
     pub fn has_probes(&self) -> bool {
         !self.probes.is_empty()
+    }
+
+    pub fn probe_tokens(&self) -> usize {
+        self.probe_answers.iter().map(Vec::len).sum()
     }
 
     pub fn runs(&self, flags: &Flags) -> bool {

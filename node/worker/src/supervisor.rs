@@ -59,6 +59,8 @@ pub(crate) enum Turn {
     Clients,
     /// Requests are taken, and wait.
     Own,
+    /// For a moment. Running requests keep their places, and new ones wait.
+    Paused,
 }
 
 pub(crate) struct Inbox {
@@ -101,8 +103,7 @@ pub(crate) async fn supervise(
 ) -> Result<(), NodeError> {
     let name = starter.report.read(|status| status.name.clone());
     let journal = home.journal(&name);
-    let mut chart = Chart::open(name, config.options.flags.clone(), journal);
-    chart.checks.insert("canaries".into(), "not run yet".into());
+    let chart = Chart::open(name, config.options.flags.clone(), journal);
     starter.report.update(|status| status.health = Some(chart.health(chart.journal.out.clone())));
 
     let mut early_orders = Vec::new();
@@ -117,14 +118,18 @@ pub(crate) async fn supervise(
         }
     };
     let ready = &engine.session.ready;
-    let lookout = Lookout::new(Referee {
-        launch: starter.launch.clone(),
-        content_hash: starter.report.read(|status| status.content_hash.clone()),
-        canaries: Canaries::new(starter.vocab(), ready.limits.capacity.context, ready.hardware),
-        folder: home.references.clone(),
-    });
+    let canaries = Canaries::new(starter.vocab(), ready.limits.capacity.context, ready.hardware);
+    let lookout = Lookout::new(
+        canaries,
+        &Referee {
+            launch: starter.launch.clone(),
+            content_hash: starter.report.read(|status| status.content_hash.clone()),
+            folder: home.references.clone(),
+        },
+    );
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let is_out = chart.stage == Stage::Out;
     let mut supervisor = Supervisor {
         cpu_fallback: ready.cpu_fallback.clone(),
         serving: chart.rules().flags(),
@@ -140,7 +145,8 @@ pub(crate) async fn supervise(
         waiting: VecDeque::new(),
         trial_flags: None,
         out: None,
-        retry: false,
+        // Whoever restarted a node that was out may have mended it.
+        retry: is_out,
         salts: 0,
         restarting: true,
         started: Instant::now(),
@@ -288,14 +294,20 @@ impl Supervisor {
     fn publish_with(&mut self, also: impl FnOnce(&mut ModelStatus)) {
         let (session, rules) = (&self.engine.session, self.chart.rules());
         (self.serving, self.out) = (rules.flags(), self.chart.why_out(&session.ready.device));
+        let (in_force, plan_hash) =
+            (session.runs(&self.serving), session.ready.plan_hash.to_string());
+        let is_new_plan =
+            in_force && self.starter.report.read(|status| status.plan_hash != plan_hash);
+        let kernels = rules.kernels(&session.ready.device);
+        if is_new_plan {
+            self.chart.forget_checks();
+        }
         let mut health = self.chart.health(self.out.clone());
         health.cpu_fallback = self.cpu_fallback.clone();
-        let in_force = session.runs(&self.serving);
         self.starter.report.update(|status| {
             health.generation = status.health.as_ref().map_or(0, |before| before.generation);
             if in_force || status.plan_hash.is_empty() {
-                status.plan_hash = session.ready.plan_hash.to_string();
-                status.kernels = rules.kernels(&session.ready.device);
+                (status.plan_hash, status.kernels) = (plan_hash, kernels);
             }
             if in_force {
                 health.generation = self.chart.journal.generation;

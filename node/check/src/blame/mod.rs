@@ -179,6 +179,10 @@ impl Planner {
         let trial = Trial { work: Work::Batch, off: Vec::new() };
         match self.tally(&trial) {
             Some(tally) if tally.failures.len() >= 2 => Ok(true),
+            // Slowness that comes and goes is the host's doing, and no race to wait for.
+            Some(tally) if self.case.singly && tally.runs > tally.failures.len() as u32 => {
+                Ok(false)
+            }
             Some(tally) if tally.runs >= PATIENCE_RUNS && tally.steps >= PATIENCE_STEPS => {
                 Ok(!tally.failures.is_empty())
             }

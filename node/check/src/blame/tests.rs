@@ -5,14 +5,8 @@ use super::*;
 const STEPS: u64 = 32;
 
 fn case(requests: usize) -> Case {
-    let device = Device {
-        backend: BackendKind::Vulkan,
-        id: String::new(),
-        name: String::new(),
-        class: String::new(),
-        features: vec![Feature::Matrices],
-        constants: String::new(),
-    };
+    let (backend, features) = (BackendKind::Vulkan, vec![Feature::Matrices]);
+    let device = Device { backend, features, ..lazaret_cpu::device() };
     let suspects = Case::suspects(&device, &Flags::default());
     Case { suspects, requests, singly: false, budget: Budget::default() }
 }
@@ -115,4 +109,6 @@ fn slowness_is_sought_with_one_kernel_off_at_a_time() {
     let (verdict, _) = certain(slow(), |trial| runs(trial, "norm_pack") || trial.off.len() > 1);
     assert_eq!(verdict, Verdict::Kernel(vec!["norm_pack"]));
     assert_eq!(certain(slow(), |_| true).0, Verdict::Node);
+    let (verdict, planner) = certain(slow(), |_| false);
+    assert_eq!((verdict, planner.tallies()[0].runs), (Verdict::NotReproduced, 1));
 }

@@ -18,6 +18,8 @@ const DEEP_BOUNDARIES: [usize; 2] = [4096, 8192];
 
 const ANSWER_TOKENS: usize = 128;
 
+const PACER_TOKENS: usize = 24;
+
 /// The gap between the biases of forced tokens, which is more than between any two logits.
 const BIAS_GAP: f32 = 1000.0;
 
@@ -57,6 +59,18 @@ impl Canaries {
         let text = self.0.last().map_or(&[][..], |deepest| &deepest.prompt);
         let ends = (PAGE_TOKENS..=text.len()).step_by(PAGE_TOKENS);
         ends.map(|end| Request::new(text[..end].to_vec(), 1))
+    }
+
+    /// Those that begin within a chunk of prompt.
+    pub fn shallow(&self) -> Self {
+        Self(self.0.iter().filter(|r| r.prompt.len() < BOUNDARIES[2]).cloned().collect())
+    }
+
+    /// A short answer to time, just past the last boundary that every device's canaries cross.
+    pub fn pacer(&self) -> Request {
+        let alphabet: Vec<_> = self.0[0].logit_bias.iter().map(|&(token, _)| token).collect();
+        let prompt = self.depth().saturating_sub(PACER_TOKENS).clamp(1, BOUNDARIES[3] + 1);
+        forced(&alphabet, prompt, PACER_TOKENS)
     }
 
     /// Differs between sets of canaries that ask different things.

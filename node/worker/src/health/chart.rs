@@ -110,6 +110,13 @@ impl Chart {
         first * (1 << self.journal.strikes.saturating_sub(1).min(MOST_DOUBLINGS))
     }
 
+    /// What was learnt of one plan says nothing of the next.
+    pub fn forget_checks(&mut self) {
+        self.checks =
+            ["canaries", "reference"].map(|name| (name.into(), "not run yet".into())).into();
+        self.pace = None;
+    }
+
     pub fn count_served(&mut self, request_id: &str) {
         if self.served.len() == REQUESTS_KEPT {
             self.served.pop_front();

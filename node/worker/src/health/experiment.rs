@@ -36,7 +36,8 @@ impl Supervisor {
             }
             _ => {
                 let (canaries, vocab) = (self.lookout.canaries(), self.starter.vocab());
-                let (inquiry, incident) = Inquiry::open(fault, charge, session, canaries, vocab);
+                let (inquiry, incident) =
+                    Inquiry::open(fault, charge, session, canaries, vocab, self.lookout.pace);
                 let first = inquiry.suspects.iter().find(|&&name| name == FIRST_SUSPECT);
                 chart.open_incident(incident, first.map_or(&[], std::slice::from_ref));
                 self.inquiry = Some(inquiry);
@@ -126,8 +127,7 @@ impl Supervisor {
             Err(Halt::Fault(finding))
                 if !finding.from_outside || finding.fault.detail == sought =>
             {
-                let drawn: usize = self.engine.session.probe_answers.iter().map(Vec::len).sum();
-                (Some(drawn as u64), Some(finding.fault))
+                (Some(self.engine.session.probe_tokens() as u64), Some(finding.fault))
             }
             Err(halt) => return Err(halt),
         };

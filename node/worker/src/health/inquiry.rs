@@ -64,6 +64,7 @@ impl Inquiry {
         session: &Session,
         canaries: &Canaries,
         vocab: usize,
+        pace: Option<Duration>,
     ) -> (Self, Incident) {
         let (mut request_ids, running) = session.batch();
         let incident = Incident {
@@ -86,8 +87,8 @@ impl Inquiry {
             (Some(Charge::SlowerBy(times)), _) => {
                 request_ids.clear();
                 // Half way, as a ratio, between this node and its class.
-                let limit = step_time.unwrap_or(Duration::MAX / 2).div_f64(times.sqrt());
-                (Symptom::StepsLongerThan(limit), own[..1].to_vec())
+                let limit = pace.map_or(Duration::MAX, |pace| pace.div_f64(times.sqrt()));
+                (Symptom::StepsLongerThan(limit), vec![canaries.pacer()])
             }
             (None, FaultKind::WrongAnswer) => {
                 request_ids.clear();

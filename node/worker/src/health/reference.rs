@@ -27,13 +27,12 @@ pub(crate) type Reference = Shared<BoxFuture<'static, Result<Answers, String>>>;
 pub(crate) struct Referee {
     pub launch: Launch,
     pub content_hash: String,
-    pub canaries: Canaries,
     pub folder: Option<PathBuf>,
 }
 
 impl Referee {
     /// Nothing is done until it is first awaited. From then on, it goes on by itself.
-    pub fn reference(&self, flags: Flags) -> Reference {
+    pub fn reference(&self, canaries: Canaries, flags: Flags) -> Reference {
         let mut launch = Launch {
             background: true,
             needs_gpu: false,
@@ -41,12 +40,11 @@ impl Referee {
             ..self.launch.clone()
         };
         let options = &mut launch.options;
-        let depth = self.canaries.depth().min(options.kv.context.unwrap_or(usize::MAX));
+        let depth = canaries.depth();
         options.kv = KvRequest { context: Some(depth), tokens: Some(depth + 2048) };
         options.threads = std::thread::available_parallelism().ok().map(|n| n.get().div_ceil(2));
         (options.device, options.flags) = (DeviceChoice::Cpu, flags);
 
-        let canaries = self.canaries.clone();
         let question = (&self.content_hash, options.rope_scaling, &options.flags, canaries.id());
         let name = blake3::hash(&postcard::to_stdvec(&question).unwrap_or_default());
         let path = self.folder.as_ref().map(|folder| folder.join(&name.to_hex()[..32]));

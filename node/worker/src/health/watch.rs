@@ -24,8 +24,12 @@ const LEAST_REST: Duration = Duration::from_secs(30);
 /// Rounds that a node which was out must pass: some 600 steps, as an experiment's pass takes.
 const RETEST_ROUNDS: usize = 5;
 
-/// A step with more streams than this says little of the device's pace.
-const PACE_STREAMS: usize = 12;
+/// Clients stand still for the pacer's few steps, and never for much longer than those should take.
+const LEAST_PAUSE_LIMIT: Duration = Duration::from_secs(1);
+
+/// The plain kernels can take an hour over a large model's deep canaries. They are asked only
+/// about a plan that is less than this many times over the limit that the shallow ones give.
+const DOUBT: f64 = 3.0;
 
 const BASELINES_KEPT: usize = 64;
 
@@ -33,20 +37,27 @@ const BASELINES_KEPT: usize = 64;
 pub(crate) struct Lookout {
     canaries: Canaries,
     reference: Reference,
-    /// From the plain kernels, whose distance from the reference is the model's noise.
-    plain: Reference,
+    /// From the plain kernels, whose distance from the reference is the model's noise: on the
+    /// shallow canaries, and on them all.
+    plain: [Reference; 2],
     last_round: Duration,
+    /// A step of the pacer, as last measured.
+    pub pace: Option<Duration>,
+    paces: u64,
     /// A node that is out for being slow stays out while its steps take longer than this.
     pub too_slow: Option<Duration>,
 }
 
 impl Lookout {
-    pub fn new(referee: Referee) -> Self {
+    pub fn new(canaries: Canaries, referee: &Referee) -> Self {
+        let plain = |canaries| referee.reference(canaries, Flags::all_off(BackendKind::Cpu));
         Self {
-            reference: referee.reference(Flags::default()),
-            plain: referee.reference(Flags::all_off(BackendKind::Cpu)),
-            canaries: referee.canaries,
+            reference: referee.reference(canaries.clone(), Flags::default()),
+            plain: [canaries.shallow(), canaries.clone()].map(plain),
+            canaries,
             last_round: Duration::ZERO,
+            pace: None,
+            paces: 0,
             too_slow: None,
         }
     }
@@ -69,7 +80,7 @@ impl Supervisor {
         let set = self.config.canary_interval;
         let rest = set.unwrap_or(LEAST_REST.max(self.lookout.last_round * REST_TIMES));
         self.serve_during(sleep(rest)).await?;
-        if set.is_none() && self.chart.pace.is_some() {
+        if set.is_none() && !self.lookout.last_round.is_zero() {
             self.serve_at_most(rest * (IDLE_REST_TIMES - 1), |s| s.chart.served_count > 0).await?;
         }
         self.check().await
@@ -103,8 +114,7 @@ impl Supervisor {
         for _ in 0..RETEST_ROUNDS {
             self.check().await?;
         }
-        let step = self.engine.session.step_time(PACE_STREAMS);
-        if step.zip(self.lookout.too_slow).is_some_and(|(step, limit)| step > limit) {
+        if self.lookout.pace.zip(self.lookout.too_slow).is_some_and(|(step, limit)| step > limit) {
             warn!(model = ?self.chart.model, "it is still slow, and stays out");
             self.chart.journal.strikes += 1;
         } else {
@@ -136,15 +146,18 @@ impl Supervisor {
                 }
             }
             let answers = self.probe(self.lookout.canaries.requests().to_vec(), &salt).await?;
+            let (pacer, limit) =
+                (self.lookout.canaries.pacer(), LEAST_PAUSE_LIMIT.max(began.elapsed() / 4));
+            let pace = self.time_alone(pacer, &salt, limit).await?;
             // A round that spans two plans proves nothing of either.
             if self.engine.session.bindings != bindings {
                 continue;
             }
             self.lookout.last_round = began.elapsed();
-            let runs = self.chart.pace.map_or(0, |pace| pace.runs) + 1;
-            if let Some(step) = self.engine.session.step_time(PACE_STREAMS) {
+            if let Some(step) = pace {
+                (self.lookout.pace, self.lookout.paces) = (pace, self.lookout.paces + 1);
                 let micros_per_token = u32::try_from(step.as_micros()).unwrap_or(u32::MAX);
-                self.chart.pace = Some(Pace { micros_per_token, runs });
+                self.chart.pace = Some(Pace { micros_per_token, runs: self.lookout.paces });
             }
             return Ok(self.round_of(answers));
         }
@@ -214,11 +227,12 @@ impl Supervisor {
             Err(why) => Err(why.clone()),
         };
         let mut found = from_reference(&round.answers);
-        if found.as_ref().is_ok_and(|&divergence| divergence > limit) {
-            let plain = self.serve_during(self.lookout.plain.clone()).await?;
-            match plain.and_then(|plain| from_reference(&plain)) {
-                Ok(noise) => limit = canary::tolerance(noise),
-                Err(why) => found = Err(why),
+        for (plain, doubt) in self.lookout.plain.clone().into_iter().zip([f64::INFINITY, DOUBT]) {
+            if found.as_ref().is_ok_and(|&found| found > limit && found < limit * doubt) {
+                match self.serve_during(plain).await?.and_then(|plain| from_reference(&plain)) {
+                    Ok(noise) => limit = canary::tolerance(noise),
+                    Err(why) => found = Err(why),
+                }
             }
         }
         let (state, judgement) = match found {
