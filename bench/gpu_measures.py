@@ -83,15 +83,9 @@ class Programs:
         }
 
     def serve(self, model: Model) -> list[str | Path]:
-        return [
-            self.lazaret,
-            "serve",
-            model.path,
-            "--device",
-            "vulkan",
-            "--listen",
-            "127.0.0.1:PORT",
-        ]
+        """Canaries are put off: their first round has the CPU compute a reference."""
+        options = "--device vulkan --listen 127.0.0.1:PORT --canary-interval 3600"
+        return [self.lazaret, "serve", model.path, *options.split()]
 
 
 def output_of(command: list[Any], options: str, **env: str) -> str:
