@@ -212,8 +212,13 @@ def longest_stall(server: Server) -> float:
 
 
 def used_memory_mib() -> int:
+    """Once it has settled: the driver takes a while to free what a killed server held."""
     query = "--query-gpu=memory.used --format=csv,noheader,nounits"
-    return int(output_of(["nvidia-smi"], query).split()[0])
+    readings: list[int] = []
+    while len(readings) < 2 or (readings[-1] != readings[-2] and len(readings) < 10):
+        time.sleep(1)
+        readings.append(int(output_of(["nvidia-smi"], query).split()[0]))
+    return readings[-1]
 
 
 def http(programs: Programs, model: Model) -> Figures:
