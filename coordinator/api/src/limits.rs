@@ -18,6 +18,8 @@ pub const JSON_VALUES: usize = 2_000_000;
 pub const BATCH: usize = 2048;
 /// In all of a batch's prompts, each counted once for every choice.
 pub const BATCH_TOKENS: usize = 1 << 25;
+/// That one request could be given. An answer that is not streamed holds them all in memory.
+pub const LOGPROBS: usize = 1 << 23;
 pub const TOOLS: usize = 1024;
 pub const TOOL_NAME_BYTES: usize = 256;
 pub const SCHEMA_BYTES: usize = 1 << 20;

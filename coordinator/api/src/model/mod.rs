@@ -133,7 +133,17 @@ impl TextModel {
                 own.map(|choice| Transcriber::new(choice, reading.clone())).collect();
             Prepared { tokens, transcribers, grammar_param }
         };
-        Ok(drafts.into_iter().zip(0..).map(finish).collect())
+        let prepared: Vec<Prepared> = drafts.into_iter().zip(0..).map(finish).collect();
+        if let Some(alternatives) = settings.logprobs {
+            let scored = |Prepared { tokens, .. }: &Prepared| {
+                tokens.max_tokens as usize
+                    + tokens.prompt_logprobs.map_or(0, |_| tokens.prompt.len())
+            };
+            let tokens = prepared.iter().map(scored).sum::<usize>() * choices as usize;
+            let of = "values at most, over all prompts, choices and max_tokens,";
+            at_most("logprobs", tokens * (1 + alternatives as usize), limits::LOGPROBS, of)?;
+        }
+        Ok(prepared)
     }
 
     /// A prompt of which nothing is known but its tokens. It must leave room for the answer.

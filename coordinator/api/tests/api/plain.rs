@@ -78,3 +78,18 @@ fn a_text_to_embed_ends_as_its_model_expects_and_a_shortened_vector_has_length_o
     assert_eq!(embed(4).err().unwrap().param.as_deref(), Some("dimensions"));
     assert_eq!(sample.refusal(json!({})).param.as_deref(), Some("model"));
 }
+
+#[test]
+fn a_request_that_could_be_given_too_many_log_probabilities_is_refused() {
+    let sample = Sample::byte_level("");
+    let batch = |tokens: usize, extra: Value| {
+        let mut body =
+            json!({ "prompt": vec![vec![1; tokens]; 2048], "logprobs": 20, "max_tokens": 1 });
+        body.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+        complete(&sample, body).err().map(|error| error.param.unwrap())
+    };
+    assert_eq!(batch(200, json!({})), None);
+    assert_eq!(batch(100, json!({ "echo": true })), None);
+    assert_eq!(batch(200, json!({ "echo": true })).as_deref(), Some("logprobs"));
+    assert_eq!(batch(1, json!({ "max_tokens": 200 })).as_deref(), Some("logprobs"));
+}
