@@ -40,15 +40,21 @@ fn an_answer_matches_its_grammar_and_is_the_same_in_company_pre_empted_or_resume
     assert_eq!(alone[140..], [END]);
 
     let mut rig = Rig::new(Limits { capacity: Capacity { context: 256, pages: 5 }, ..LIMITS });
-    let ids = [(); 3].map(|()| rig.add(&guided));
-    let free = rig.add(&request(2, 20, 200));
-    rig.finish();
-    assert!(rig.engine.load().preemptions > 0);
-    assert_eq!(rig.answers[&free].tokens, expected(&request(2, 20, 200), 0));
-    for answer in ids.map(|id| &rig.answers[&id]) {
-        assert!(answer.compiled);
-        assert_eq!((&answer.tokens, answer.finish), (&alone, Some(Finish::EndToken)));
+    // Grammars compile on other threads, so in some rounds the requests never meet.
+    for _ in 0..40 {
+        let ids = [(); 3].map(|()| rig.add(&guided));
+        let free = rig.add(&request(2, 20, 200));
+        rig.finish();
+        assert_eq!(rig.answers[&free].tokens, expected(&request(2, 20, 200), 0));
+        for answer in ids.map(|id| &rig.answers[&id]) {
+            assert!(answer.compiled);
+            assert_eq!((&answer.tokens, answer.finish), (&alone, Some(Finish::EndToken)));
+        }
+        if rig.engine.load().preemptions > 0 {
+            break;
+        }
     }
+    assert!(rig.engine.load().preemptions > 0);
 
     for cut in [1, 77, 140, 141] {
         let resumed = Request { generated: alone[..cut].to_vec(), ..guided.clone() };
