@@ -120,6 +120,11 @@ impl Engine {
         Ok(())
     }
 
+    /// How often each kernel has been dispatched since the last call.
+    pub fn take_dispatches(&mut self) -> BTreeMap<String, u64> {
+        self.backend.take_usage().into_iter().map(|(label, it)| (label, it.dispatches)).collect()
+    }
+
     /// Runs until idle with every kernel timed, and says what each did.
     pub fn profile(&mut self) -> Result<BTreeMap<String, Usage>, EngineFault> {
         while self.collect()? {}

@@ -35,6 +35,11 @@ impl Hashes {
         blake3::Hash::from(self.content).to_string()
     }
 
+    /// Enough to tell one build of this program from another.
+    pub fn build(&self) -> String {
+        format!("{:.12}", blake3::Hash::from(self.build).to_hex().as_str())
+    }
+
     pub fn plan(&self, graph: &Graph, device: &Device, plan: &Plan) -> PlanHash {
         plan.hash(graph, device, &self.content, &self.build)
     }

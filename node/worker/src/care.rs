@@ -6,8 +6,10 @@ use lazaret_backend::{BackendKind, Flags, TokenId};
 use lazaret_check::{Drill, Mischief};
 use lazaret_proto::care_server::Care;
 use lazaret_proto::{
-    Accusation, Done, DrillKind, DrillRequest, GenerateRequest, Orders, RetryRequest, accusation,
+    Accusation, Done, DrillKind, DrillRequest, GenerateRequest, Orders, ReadRequest, Readings,
+    RetryRequest, accusation,
 };
+use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
 use crate::answer::Answer;
@@ -23,6 +25,10 @@ const MOST_BY: f64 = 1e4;
 /// What a supervisor is asked that is not a request.
 pub(crate) enum Errand {
     Obey(Arc<Orders>),
+    Read {
+        run_canaries: bool,
+        reply: oneshot::Sender<Readings>,
+    },
     Retry,
     /// None clears them all.
     Drill(Option<Drill>),
@@ -73,6 +79,13 @@ impl Care for Service {
     async fn retry(&self, _: Request<RetryRequest>) -> Result<Response<Done>, Status> {
         self.lanes.iter().for_each(|lane| lane.send(Errand::Retry));
         Ok(Response::new(Done {}))
+    }
+
+    async fn read(&self, request: Request<ReadRequest>) -> Result<Response<Readings>, Status> {
+        let ReadRequest { content_hash, run_canaries } = request.into_inner();
+        let (reply, readings) = oneshot::channel();
+        self.lane_with(&content_hash)?.0.send(Errand::Read { run_canaries, reply });
+        readings.await.map(Response::new).map_err(|_| Status::unavailable("the node is stopping"))
     }
 
     async fn drill(&self, request: Request<DrillRequest>) -> Result<Response<Done>, Status> {

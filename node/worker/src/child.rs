@@ -17,6 +17,7 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use crate::messages::{Contents, FromEngine, Launch, LoadFailure, Ready, ToEngine};
 use crate::process::forbid_core_dumps;
+use crate::session::TICK;
 use crate::{convert, pipe};
 
 const BACKGROUND_NICENESS: i32 = 10;
@@ -102,6 +103,7 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
     let step_timeout = launch.step_timeout.unwrap_or(target.step_timeout());
     let ready = Ready {
         plan_hash: hashes.plan(&graph, backend.device(), backend.plan()),
+        build: hashes.build(),
         device: backend.device().clone(),
         choice: target.as_choice(),
         hardware: target.is_hardware(),
@@ -115,7 +117,9 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
 
 impl Loaded {
     fn serve(&mut self, commands: &Receiver<ToEngine>, node: &Node) -> io::Result<()> {
-        let mut busy = false;
+        let (mut busy, mut counted) = (false, Instant::now());
+        // Warming up served nobody.
+        self.engine.take_dispatches();
         loop {
             // With nothing to run it sleeps here, and uses no CPU.
             let first = if busy { None } else { Some(commands.recv().map_err(io::Error::other)?) };
@@ -136,6 +140,7 @@ impl Loaded {
                         // These tokens were drawn under the old plan.
                         let (events, load) = (self.engine.take_events(), self.engine.load());
                         node.tell(&FromEngine::Progress(events, load, None))?;
+                        node.tell(&FromEngine::Dispatched(self.engine.take_dispatches()))?;
                         let backend = self.engine.backend();
                         let hash = self.hashes.plan(&self.graph, backend.device(), backend.plan());
                         node.tell(&FromEngine::Bound(hash))?;
@@ -149,6 +154,10 @@ impl Loaded {
             }
             let step = busy.then(|| began.elapsed());
             node.tell(&FromEngine::Progress(self.engine.take_events(), self.engine.load(), step))?;
+            if !busy || counted.elapsed() >= TICK {
+                node.tell(&FromEngine::Dispatched(self.engine.take_dispatches()))?;
+                counted = Instant::now();
+            }
         }
     }
 

@@ -175,7 +175,7 @@ pub(crate) fn load(load: Load, limits: &Limits) -> proto::Load {
 
 pub(crate) fn device(device: &Device) -> proto::Device {
     let Device { id, name, class, .. } = device.clone();
-    proto::Device { id, name, class }
+    proto::Device { id, name, class, engine: "native".into() }
 }
 
 #[cfg(test)]

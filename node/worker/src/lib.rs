@@ -16,6 +16,7 @@ mod home;
 mod job;
 mod join;
 mod messages;
+mod meter;
 mod node;
 mod pipe;
 mod process;

@@ -1,5 +1,6 @@
 //! What a node and its engine say to each other. Both are one build, so none of this is versioned.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -46,6 +47,8 @@ pub(crate) enum FromEngine {
     /// One for each step, even with no events: it is also the sign of life. With it comes the
     /// time that the step took, if there was one to run.
     Progress(Vec<(RequestId, Event)>, Load, Option<Duration>),
+    /// Under the plan last bound, since the last such message. A few times a second at most.
+    Dispatched(BTreeMap<String, u64>),
     Bound(PlanHash),
     Refused(RequestId, Refusal),
     /// Its last message, as is `Failed`.
@@ -63,6 +66,7 @@ pub(crate) struct Contents {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ready {
     pub plan_hash: PlanHash,
+    pub build: String,
     pub device: Device,
     pub choice: DeviceChoice,
     /// A real GPU.

@@ -1,6 +1,6 @@
 //! A whole node, from its first listening socket to its last answer.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -41,6 +41,8 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Config {
     /// By default the host's name, with a number if another node here has that.
     pub name: Option<String>,
+    /// For the fleet's rules to select by.
+    pub labels: BTreeMap<String, String>,
     pub models: Vec<ServedModel>,
     /// Coordinators' HTTP addresses.
     pub join: Vec<String>,
@@ -189,6 +191,7 @@ fn hello(config: &Config, name: String, listening: SocketAddr) -> Result<Hello, 
         host,
         port: port.into(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
+        labels: config.labels.clone(),
     })
 }
 

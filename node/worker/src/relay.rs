@@ -159,18 +159,28 @@ impl Supervisor {
         let message = tokio::select! {
             message = process.pipe.receive() => message,
             Some(order) = orders.recv() => return self.take_order(order),
-            _ = self.ticks.tick(), if session.needs_ticks() => {
+            _ = self.ticks.tick(), if session.needs_ticks() || self.meter.has_news => {
                 session.tick().map_err(|hang| Halt::fault(convert::engine_fault(&hang.into())))?;
                 let mut load = session.report_load();
                 load.waiting += self.waiting.len() as u32;
-                self.starter.report.update(|status| status.load = Some(load));
+                self.starter.report.update(|status| {
+                    status.load = Some(load);
+                    self.meter.show(&mut status.kernels);
+                });
                 return Ok(());
             }
             () = stopped, if is_empty => return Err(Halt::Stop),
         };
+        let is_serving = self.trial_flags.is_none() && session.runs(&self.serving);
         match message {
             Ok(FromEngine::Progress(events, load, step)) => {
+                if is_serving && let Some((shape, took)) = session.shape_of(&events).zip(step) {
+                    self.meter.time(shape, took);
+                }
                 session.take_progress(events, load, step)
+            }
+            Ok(FromEngine::Dispatched(counts)) if is_serving => {
+                self.meter.count(session.ready.device.backend, counts);
             }
             Ok(FromEngine::Refused(id, why)) => session.take_event(id, Event::Refused(why)),
             Ok(FromEngine::Bound(plan_hash)) => {
@@ -216,6 +226,7 @@ impl Supervisor {
         let stage = self.chart.stage;
         match errand {
             Errand::Obey(orders) => self.chart.take_orders(&orders),
+            Errand::Read { run_canaries, reply } => drop(reply.send(self.meter.read(run_canaries))),
             Errand::Retry => {
                 self.retry = stage == Stage::Out;
                 self.chart.pardon_suspects();

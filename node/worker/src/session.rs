@@ -12,6 +12,7 @@ use crate::answer::Update;
 use crate::convert;
 use crate::job::{Job, Purpose};
 use crate::messages::{Ready, ToEngine};
+use crate::meter::Shape;
 
 /// How often a busy engine's load is reported, and its silence counted.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -154,6 +155,21 @@ impl Session {
             self.timed.push_back((tokens, took));
         }
         events.into_iter().for_each(|(id, event)| self.take_event(id, event));
+    }
+
+    /// Of the step that had these events, before they are taken. None if it read any prompt.
+    pub fn shape_of(&self, events: &[(RequestId, Event)]) -> Option<Shape> {
+        let (mut streams, mut depths) = (0, 0);
+        for (id, _) in events.iter().filter(|(_, event)| matches!(event, Event::Token(_))) {
+            let job = self.jobs.get(id).map(|job| &job.request);
+            let request = job.or_else(|| Some(&self.probes.get(id)?.request))?;
+            if request.generated.is_empty() {
+                return None;
+            }
+            streams += 1;
+            depths += request.prompt.len() + request.generated.len();
+        }
+        Some(Shape { streams, depth: depths.checked_div(streams)? })
     }
 
     pub fn take_event(&mut self, id: RequestId, event: Event) {

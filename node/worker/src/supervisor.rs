@@ -22,6 +22,7 @@ use crate::health::{Charge, Chart, Conclusion, Inquiry, Lookout, Referee, Stage}
 use crate::home::Home;
 use crate::job::Job;
 use crate::messages::ToEngine;
+use crate::meter::Meter;
 use crate::session::TICK;
 use crate::starter::{LONGEST_BACK_OFF, Started, Starter};
 use crate::{Config, NodeError, convert};
@@ -76,6 +77,7 @@ pub(crate) struct Supervisor {
     pub ticks: Interval,
     pub chart: Chart,
     pub lookout: Lookout,
+    pub meter: Meter,
     pub inquiry: Option<Inquiry>,
     pub turn: Turn,
     /// Requests that the engine does not have yet.
@@ -140,6 +142,7 @@ pub(crate) async fn supervise(
         ticks,
         chart,
         lookout,
+        meter: Meter::default(),
         inquiry: None,
         turn: Turn::Clients,
         waiting: VecDeque::new(),
@@ -299,11 +302,15 @@ impl Supervisor {
         let is_new_plan =
             in_force && self.starter.report.read(|status| status.plan_hash != plan_hash);
         let kernels = rules.kernels(&session.ready.device);
+        if in_force {
+            self.meter.follow(session.ready.plan_hash);
+        }
         if is_new_plan {
             self.chart.forget_checks();
         }
         let mut health = self.chart.health(self.out.clone());
         health.cpu_fallback = self.cpu_fallback.clone();
+        health.build = session.ready.build.clone();
         self.starter.report.update(|status| {
             health.generation = status.health.as_ref().map_or(0, |before| before.generation);
             if in_force || status.plan_hash.is_empty() {
@@ -312,6 +319,7 @@ impl Supervisor {
             if in_force {
                 health.generation = self.chart.journal.generation;
             }
+            self.meter.show(&mut status.kernels);
             status.health = Some(health);
             also(status);
         });

@@ -46,6 +46,7 @@ impl Member {
             generation: fleet.generation(),
             rules: fleet.rules(&DeviceClass(device.class.clone())).map(rule).collect(),
             stored: stored.collect(),
+            pardons: Vec::new(),
         });
         self.orders.send_if_modified(|sent| std::mem::replace(sent, orders) != *sent);
     }

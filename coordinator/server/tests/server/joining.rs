@@ -87,7 +87,8 @@ async fn the_operator_sees_kernels_that_are_off_and_a_nodes_text_stays_text() {
     let _node = Puppet::ready_with(&server, "a", |model| {
         model.name = "m\x1b[2J".into();
         model.engine_pid = Some(42);
-        model.kernels.insert("decode_split".into(), Kernel { on: false, reason: "pinned".into() });
+        let kernel = Kernel { reason: "pinned".into(), ..Kernel::default() };
+        model.kernels.insert("decode_split".into(), kernel);
     })
     .await;
     let client = Client::new(server.url.trim_start_matches("http://"));

@@ -236,6 +236,10 @@ impl care_server::Care for Service {
         Ok(Done {}.into())
     }
 
+    async fn read(&self, _: Request<ReadRequest>) -> Result<Response<Readings>, Status> {
+        Err(Status::unimplemented("a puppet keeps no readings"))
+    }
+
     async fn retry(&self, _: Request<RetryRequest>) -> Reply<Done> {
         Ok(Done {}.into())
     }

@@ -267,6 +267,7 @@ impl Chart {
     pub fn take_orders(&mut self, orders: &Orders) {
         let before = self.journal.clone();
         (self.journal.rules, self.journal.generation) = (orders.rules.clone(), orders.generation);
+        self.journal.pardons = orders.pardons.clone();
         self.journal.incidents.retain(|incident| {
             let stored = orders.stored.get(&incident.id).is_some_and(|&n| n >= incident.revision);
             !stored || incident.verdict() == Verdict::Unspecified

@@ -204,6 +204,7 @@ fn evidence(session: &Session, running: &[Request]) -> BTreeMap<String, String> 
     let capacity = session.ready.limits.capacity;
     let facts = [
         ("version", env!("CARGO_PKG_VERSION").to_owned()),
+        ("build", session.ready.build.clone()),
         (
             "system",
             [system.sysname(), system.release(), system.machine()]

@@ -5,7 +5,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use lazaret_proto::{Incident, KernelRule};
+use lazaret_proto::{Incident, KernelRule, Pardon};
 use prost::Message;
 use tracing::warn;
 
@@ -38,6 +38,9 @@ pub(crate) struct Journal {
     /// Whether the latest incident was under a drill.
     #[prost(bool, tag = "10")]
     pub drill: bool,
+    /// The fleet's, as last heard. The blames stay, since a rollout that fails takes these back.
+    #[prost(message, repeated, tag = "11")]
+    pub pardons: Vec<Pardon>,
 }
 
 /// A kernel that this node has turned off.

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 
 use lazaret_backend::{BackendKind, Device, Flags, Variant};
-use lazaret_proto::{Kernel, RuleRank};
+use lazaret_proto::{Kernel, Pardon, RuleRank};
 
-use super::journal::Journal;
+use super::journal::{Blame, Journal};
 
 pub(crate) struct Rules<'a> {
     pub own: &'a Flags,
@@ -50,7 +50,16 @@ impl Rules<'_> {
                 (None, ..) => "the default".into(),
             };
             let on = flags.allow(variant) && lacking.is_none();
-            (variant.name.to_owned(), Kernel { on, reason })
+            let blames = self.journal.blames.iter().filter(|blame| blame.kernel == variant.name);
+            let kernel = Kernel {
+                on,
+                reason,
+                pinned: self.own.get(variant.name).is_some(),
+                blamed_in: blames.map(|blame| blame.incident.clone()).collect(),
+                dispatches: 0,
+                summary: variant.summary.into(),
+            };
+            (variant.name.to_owned(), kernel)
         };
         device.backend.tuned().iter().map(kernel).collect()
     }
@@ -74,7 +83,7 @@ impl Rules<'_> {
     }
 
     fn rulings(&self, kernel: &str) -> impl Iterator<Item = Ruling> {
-        let Journal { rules, blames, suspects, .. } = self.journal;
+        let Journal { rules, blames, suspects, pardons, .. } = self.journal;
         let off =
             |precaution, reason| Ruling { rank: RuleRank::Blame, on: false, precaution, reason };
         let fleet = (rules.iter())
@@ -86,7 +95,11 @@ impl Rules<'_> {
                 precaution: false,
                 reason: r.reason.clone(),
             });
-        let blamed = blames.iter().filter(move |blame| blame.kernel == kernel).map(move |blame| {
+        let stands = move |blame: &&Blame| {
+            let lifts = |p: &Pardon| p.kernel == kernel && p.incident == blame.incident;
+            blame.kernel == kernel && !pardons.iter().any(lifts)
+        };
+        let blamed = blames.iter().filter(stands).map(move |blame| {
             let how = if blame.proven { "blamed" } else { "suspected" };
             let label = if blame.drill { " (a drill)" } else { "" };
             off(!blame.proven, format!("{how} in incident {}{label}", blame.incident))
@@ -102,7 +115,6 @@ impl Rules<'_> {
 mod tests {
     use lazaret_proto::KernelRule;
 
-    use super::super::journal::Blame;
     use super::*;
 
     fn device() -> Device {
@@ -143,7 +155,7 @@ mod tests {
             ("decode_split_rope", false, "it builds on decode_split, which is off"),
             ("gemm", false, "the device lacks matrices"),
         ] {
-            assert_eq!(kernels[name], Kernel { on, reason: reason.into() }, "{name}");
+            assert_eq!((kernels[name].on, &*kernels[name].reason), (on, reason), "{name}");
         }
     }
 
@@ -151,7 +163,7 @@ mod tests {
     fn each_rank_beats_those_below_it_and_a_tie_goes_to_off() {
         let (mut journal, none) = (Journal::default(), Flags::default());
         let matvec = |own, journal: &Journal| {
-            let Kernel { on, reason } =
+            let Kernel { on, reason, .. } =
                 &Rules { own, journal, model: "m" }.kernels(&device())["matvec"];
             format!("{on} {reason}")
         };
@@ -167,6 +179,10 @@ mod tests {
         }
         journal.blames.push(blame(true));
         assert_eq!(matvec(&none, &journal), "false blamed in incident 7");
+        for (incident, expected) in [("6", "false blamed in incident 7"), ("7", "true Node")] {
+            journal.pardons.push(Pardon { kernel: "matvec".into(), incident: incident.into() });
+            assert_eq!(matvec(&none, &journal), expected);
+        }
         journal.rules.push(rule(RuleRank::Brake, false, ""));
         assert_eq!(matvec(&none, &journal), "false Brake");
         assert_eq!(matvec(&own(&["matvec=on"]), &journal), "true set on the node by --kernel");

@@ -79,9 +79,10 @@ impl Supervisor {
     pub(crate) async fn watch(&mut self) -> Result<(), Halt> {
         let set = self.config.canary_interval;
         let rest = set.unwrap_or(LEAST_REST.max(self.lookout.last_round * REST_TIMES));
-        self.serve_during(sleep(rest)).await?;
+        self.serve_at_most(rest, |s| s.meter.wants_canaries).await?;
         if set.is_none() && !self.lookout.last_round.is_zero() {
-            self.serve_at_most(rest * (IDLE_REST_TIMES - 1), |s| s.chart.served_count > 0).await?;
+            let is_due = |s: &Self| s.chart.served_count > 0 || s.meter.wants_canaries;
+            self.serve_at_most(rest * (IDLE_REST_TIMES - 1), is_due).await?;
         }
         self.check().await
     }
@@ -130,6 +131,7 @@ impl Supervisor {
         let round = self.round().await?;
         self.judge(&round).await?.map_err(wrong_answer)?;
         self.chart.vouch_for(served);
+        self.meter.pass_canaries(round.plan);
         self.publish();
         Ok(())
     }
