@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DeviceClass, Fleet, NodeName, Replica};
+use crate::{DeviceClass, Fingerprint, Fleet, Memory, NodeName, Replica};
 
 /// One node may have a bad card. Two that blame one kernel have a bad kernel.
 const VOTES_FOR_A_RULE: usize = 2;
@@ -46,19 +46,14 @@ pub struct Vote {
 }
 
 impl Fleet {
-    /// Takes a verdict, when it is first heard.
-    pub fn close_incident(&mut self, node: &NodeName, closing: Closing) {
-        let Closing { model, class, verdict, vote } = closing;
+    /// Takes a verdict, when it is first heard. Gives the prompts that it convicts.
+    pub fn close_incident(&mut self, node: &NodeName, verdict: &Verdict) -> Vec<Fingerprint> {
         match verdict {
-            Verdict::Kernel(kernel) => {
-                self.cases.pardon(node);
-                let votes = BTreeMap::new();
-                self.vote(Blame { model, class, kernel, votes, rule_since: None }, node, vote);
-            }
-            Verdict::Node => self.cases.pardon(node),
-            Verdict::Request(id) => self.cases.convict(&id, self.now),
+            Verdict::Kernel(_) | Verdict::Node => self.cases.pardon(node),
+            Verdict::Request(id) => return self.cases.convict(id, self.now),
             Verdict::Unknown => {}
         }
+        Vec::new()
     }
 
     /// The kernels that are off for a class.
@@ -70,48 +65,58 @@ impl Fleet {
         self.generation
     }
 
-    /// Withdraws a node's verdicts that came of drills, and the rules that drills put on it.
-    pub fn withdraw_drills(&mut self, node: &NodeName) {
-        let berths = self.nodes.get(node).map(|node| node.berths.as_slice()).unwrap_or_default();
-        let classes: Vec<_> = berths.iter().map(|berth| berth.replica.class.clone()).collect();
-        self.amend_blames(|blame| {
-            let binds_it = blame.rule_since.is_some() && classes.contains(&blame.class);
-            blame.votes.retain(|voter, vote| !(vote.is_drill && (binds_it || voter == node)));
-        });
-    }
-
     /// Whether a replica has yet to apply a rule that binds it.
     pub(crate) fn is_behind(&self, replica: &Replica) -> bool {
         self.rules(&replica.class)
             .any(|rule| rule.model == replica.model && rule.rule_since > Some(replica.generation))
     }
+}
 
-    /// Changes votes, and makes and withdraws rules to match.
-    pub(crate) fn amend_blames(&mut self, mut amend: impl FnMut(&mut Blame)) {
-        for blame in &mut self.blames {
-            amend(blame);
-            let is_rule = blame.votes.len() >= VOTES_FOR_A_RULE;
-            if is_rule != blame.rule_since.is_some() {
-                self.generation += 1;
-                blame.rule_since = is_rule.then_some(self.generation);
+impl Memory {
+    /// Counts a `kernel` verdict. No rule follows until [`Memory::settle_rules`].
+    pub fn vote(&mut self, node: &NodeName, closing: Closing) {
+        let Closing { model, class, verdict: Verdict::Kernel(kernel), vote } = closing else {
+            return;
+        };
+        let is_it =
+            |it: &&mut Blame| (&it.model, &it.class, &it.kernel) == (&model, &class, &kernel);
+        match self.blames.iter_mut().find(is_it) {
+            // Clearing a drill must not take a real verdict with it.
+            Some(blame) if blame.votes.get(node).is_some_and(|earlier| !earlier.is_drill) => {}
+            Some(blame) => drop(blame.votes.insert(node.clone(), vote)),
+            None => {
+                let votes = BTreeMap::from([(node.clone(), vote)]);
+                self.blames.push(Blame { model, class, kernel, votes, rule_since: None });
             }
+        }
+    }
+
+    /// Withdraws a node's verdicts that came of drills, and the rules that drills put on its classes.
+    pub fn withdraw_drills(&mut self, node: &NodeName, classes: &[DeviceClass]) {
+        for blame in &mut self.blames {
+            let binds_it = blame.is_due() && classes.contains(&blame.class);
+            blame.votes.retain(|voter, vote| !(vote.is_drill && (binds_it || voter == node)));
+        }
+        self.settle_rules();
+    }
+
+    /// Makes and withdraws rules to match the votes.
+    pub fn settle_rules(&mut self) {
+        for blame in self.blames.iter_mut().filter(|blame| !blame.is_settled()) {
+            self.generation += 1;
+            blame.rule_since = blame.is_due().then_some(self.generation);
         }
         self.blames.retain(|blame| !blame.votes.is_empty());
     }
+}
 
-    fn vote(&mut self, subject: Blame, node: &NodeName, vote: Vote) {
-        let is_it = |blame: &Blame| {
-            (&blame.model, &blame.class, &blame.kernel)
-                == (&subject.model, &subject.class, &subject.kernel)
-        };
-        if !self.blames.iter().any(is_it) {
-            self.blames.push(subject.clone());
-        }
-        self.amend_blames(|blame| {
-            // Clearing a drill must not take a real verdict with it.
-            if is_it(blame) && blame.votes.get(node).is_none_or(|earlier| earlier.is_drill) {
-                blame.votes.insert(node.clone(), vote.clone());
-            }
-        });
+impl Blame {
+    /// Whether it is a rule exactly if it has the votes.
+    pub fn is_settled(&self) -> bool {
+        self.is_due() == self.rule_since.is_some()
+    }
+
+    fn is_due(&self) -> bool {
+        self.votes.len() >= VOTES_FOR_A_RULE
     }
 }

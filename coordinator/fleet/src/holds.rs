@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fleet, Node, NodeName};
+use crate::{Fleet, Memory, Node, NodeName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,24 +24,31 @@ pub enum HoldError {
 }
 
 impl Fleet {
-    /// `None` releases the node.
-    pub fn set_hold(&mut self, name: &NodeName, hold: Option<Hold>) -> Result<(), HoldError> {
-        self.nodes.get_mut(name).ok_or_else(|| HoldError::Unknown(name.clone()))?.set_hold(hold);
-        self.settle();
-        Ok(())
+    /// Whether a node may be forgotten: it is lost, or only its verdicts are left.
+    pub fn may_forget(&self, name: &NodeName) -> Result<(), HoldError> {
+        match self.nodes.get(name) {
+            Some(node) if node.is_linked => Err(HoldError::Linked(name.clone())),
+            None if !self.blames.iter().any(|blame| blame.votes.contains_key(name)) => {
+                Err(HoldError::Unknown(name.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Drops a lost node, its hold, and its verdicts' part in any rule.
-    pub fn forget(&mut self, name: &NodeName) -> Result<(), HoldError> {
-        if self.nodes.get(name).is_some_and(|node| node.is_linked) {
-            return Err(HoldError::Linked(name.clone()));
+    /// Stops listing a node, unless it has come back or is held again.
+    pub fn forget(&mut self, name: &NodeName) {
+        if self.nodes.get(name).is_some_and(|node| !node.is_linked && node.hold.is_none()) {
+            self.nodes.remove(name);
         }
-        let has_voted = self.blames.iter().any(|blame| blame.votes.contains_key(name));
-        if self.nodes.remove(name).is_none() && !has_voted {
-            return Err(HoldError::Unknown(name.clone()));
-        }
-        self.amend_blames(|blame| drop(blame.votes.remove(name)));
-        Ok(())
+    }
+}
+
+impl Memory {
+    /// Drops a node's hold, and its verdicts' part in any rule.
+    pub fn forget(&mut self, name: &NodeName) {
+        self.holds.remove(name);
+        self.blames.iter_mut().for_each(|blame| drop(blame.votes.remove(name)));
+        self.settle_rules();
     }
 }
 

@@ -27,7 +27,7 @@ pub use ids::{ContentHash, DeviceClass, Instance, Link, NameError, NodeName, Pla
 pub use memory::Memory;
 pub use node::{Berth, Node, NodeState, Replica, ReplicaState, Slot, Standing};
 pub use pace::{Laggard, Pace};
-pub use poison::{Caught, Fingerprint, Identity};
+pub use poison::{BAN_TIME, Caught, Fingerprint, Identity};
 pub use prefix::Prefix;
 pub use routing::{Demand, NoPlace, Placement};
 pub use table::{Fleet, NameTaken};

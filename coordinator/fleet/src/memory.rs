@@ -1,4 +1,5 @@
-//! What a fleet keeps across a restart. Nodes keep their own health, and say it when they rejoin.
+//! What a fleet keeps across a restart, and what coordinators share. It is changed in the store,
+//! and each fleet then adopts it. Nodes keep their own health, and say it when they rejoin.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,20 +12,32 @@ pub struct Memory {
     /// Grows whenever the rules change.
     pub generation: u64,
     pub models: BTreeSet<String>,
+    /// The suspects that the leader holds out for experiments, each with its model.
+    pub experiments: BTreeSet<(NodeName, String)>,
 }
 
 impl Fleet {
-    /// A node that has a hold is lost until it rejoins.
     pub fn restore(memory: Memory) -> Self {
         let mut fleet = Self::default();
-        for (name, hold) in memory.holds {
-            fleet.nodes.entry(name).or_default().set_hold(Some(hold));
-        }
-        (fleet.blames, fleet.generation) = (memory.blames, memory.generation);
-        fleet.expected_models = memory.models;
+        fleet.expected_models = memory.models.clone();
+        fleet.adopt(memory);
         fleet
     }
 
+    /// A node that has a hold is lost until it joins.
+    pub fn adopt(&mut self, memory: Memory) {
+        for name in memory.holds.keys() {
+            self.nodes.entry(name.clone()).or_default();
+        }
+        for (name, node) in &mut self.nodes {
+            node.set_hold(memory.holds.get(name).copied());
+        }
+        (self.blames, self.generation) = (memory.blames, memory.generation);
+        self.experiments = memory.experiments;
+        self.settle();
+    }
+
+    /// What it has adopted, with the models and the experiments as it sees them now.
     pub fn memory(&self) -> Memory {
         let held = self.nodes().filter_map(|(name, node)| Some((name.clone(), node.hold?)));
         let models: BTreeSet<_> = self
@@ -32,11 +45,14 @@ impl Fleet {
             .map(|(_, replica)| &replica.model)
             .chain(&self.expected_models)
             .collect();
+        let held_out = self.berths().filter(|(_, _, berth)| berth.is_held_out);
+        let experiments = held_out.map(|(name, _, it)| (name.clone(), it.replica.model.clone()));
         Memory {
             holds: held.collect(),
             blames: self.blames.clone(),
             generation: self.generation,
             models: models.into_iter().cloned().collect(),
+            experiments: experiments.collect(),
         }
     }
 }

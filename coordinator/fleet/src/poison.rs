@@ -3,7 +3,7 @@
 //! A prompt is *unproven* until a copy of it has got further than any fault has struck. The nodes
 //! that an unproven prompt is on and the faults that it has been caught in are together at most
 //! two. After that, one copy at a time runs alone, where a fault costs least. Only a node's
-//! experiment can convict it. None of this is stored: a fingerprint says something of users' text.
+//! experiment can convict it. A fingerprint says something of users' text, so none is stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
@@ -18,11 +18,11 @@ const MOST_FAULTS_ALONE: usize = 2;
 const DEPTH_MARGIN: u32 = 8;
 const MOST_REQUEST_IDS: usize = 4096;
 const STRIKE_TIME: Duration = Duration::from_secs(20 * 60);
-const BAN_TIME: Duration = Duration::from_secs(60 * 60);
+pub const BAN_TIME: Duration = Duration::from_secs(60 * 60);
 
 /// A hash of a model and a prompt. It leaves out the seed, which is drawn afresh for each copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fingerprint(pub u64);
+pub struct Fingerprint(pub u128);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Identity<'a> {
@@ -158,10 +158,13 @@ impl Cases {
         }
     }
 
-    pub fn convict(&mut self, request_id: &str, now: Duration) {
-        for case in self.0.values_mut().filter(|case| case.request_ids.contains(request_id)) {
+    pub fn convict(&mut self, request_id: &str, now: Duration) -> Vec<Fingerprint> {
+        let guilty = self.0.iter_mut().filter(|(_, case)| case.request_ids.contains(request_id));
+        let ban = |(fingerprint, case): (&Fingerprint, &mut Case)| {
             case.banned_until = Some(now + BAN_TIME);
-        }
+            *fingerprint
+        };
+        guilty.map(ban).collect()
     }
 
     pub fn expire(&mut self, now: Duration) {

@@ -23,6 +23,7 @@ pub struct Fleet {
     pub(crate) expected_models: BTreeSet<String>,
     pub(crate) blames: Vec<Blame>,
     pub(crate) generation: u64,
+    pub(crate) experiments: BTreeSet<(NodeName, String)>,
     pub(crate) cases: Cases,
     pub(crate) prefixes: PrefixIndex,
     pub(crate) turns: u64,

@@ -88,7 +88,7 @@ impl From<CommandError> for Refusal {
             CommandError::Hold(HoldError::Linked(_)) => StatusCode::CONFLICT,
             CommandError::Refused { .. } => StatusCode::BAD_REQUEST,
             CommandError::Unreachable { .. } => StatusCode::BAD_GATEWAY,
-            CommandError::NotStored(_) => StatusCode::SERVICE_UNAVAILABLE,
+            CommandError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self(status, error.to_string())
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::GracefulShutdown;
@@ -12,14 +13,14 @@ use hyper_util::service::TowerToHyperService;
 use lazaret_fleet::{Fleet, NodeState};
 use lazaret_proto::coordinator_server::SERVICE_NAME;
 use lazaret_proto::coordinator_service;
-use lazaret_store::{Embedded, StoreError};
+use lazaret_store::{Embedded, Ledger, Store, StoreError};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::http;
-use crate::nodes::{Keeper, Membership, Patience, Roster, make_rounds};
+use crate::nodes::{Membership, Patience, Roster, keep_records, make_rounds};
 
 /// Thousands of clients may connect at once, and those past the backlog wait a second to retry.
 const BACKLOG: u32 = 4096;
@@ -33,6 +34,8 @@ pub struct Config {
     /// Anyone who can reach the port can use the models and join a node.
     pub allow_unauthenticated_network: bool,
     pub data: Data,
+    /// How long the first read of the store, and each change, keep trying.
+    pub store_time_limit: Duration,
     pub patience: Patience,
     /// The share of the nodes' work that goes to running requests again.
     pub audit_share: f64,
@@ -50,6 +53,8 @@ pub enum Data {
     /// In a folder under this one that is named for its address, which no other process can have.
     /// Port 0 is no address to come back to, so with that it is nowhere.
     Under(PathBuf),
+    /// In one that other coordinators may use too.
+    Shared(Arc<dyn Store>),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +75,6 @@ pub struct Coordinator {
     listener: TcpListener,
     address: SocketAddr,
     shared: Arc<Shared>,
-    keeper: Keeper,
 }
 
 /// What every request can reach.
@@ -88,6 +92,7 @@ pub(crate) struct Shared {
 pub struct Stopped {
     dismiss: watch::Sender<()>,
     closed: JoinHandle<()>,
+    attendance: JoinHandle<()>,
     roster: Arc<Roster>,
     background: JoinSet<()>,
 }
@@ -101,6 +106,7 @@ impl Config {
             listen: listen.into(),
             allow_unauthenticated_network: false,
             data: Data::Nowhere,
+            store_time_limit: Duration::from_secs(10),
             patience: Patience::default(),
             audit_share: 0.0,
             stream_keep_alive: Duration::from_secs(5),
@@ -120,12 +126,12 @@ impl Coordinator {
             return Err(StartError::OffLoopback(address));
         }
         let listener = listen(address).map_err(failed)?;
-        let (keeper, inheritance) = Keeper::open(Box::new(config.data.open(address)?)).await?;
+        let ledger = Ledger::open(config.data.open(address)?, config.store_time_limit).await?;
         let address = listener.local_addr().map_err(failed)?;
-        let roster = Arc::new(Roster::new(config.patience, config.audit_share, inheritance));
+        let roster = Arc::new(Roster::new(config.patience, config.audit_share, ledger)?);
         let shared =
             Shared { config, roster, started: unix_seconds(), cut_off: watch::Sender::new(()) };
-        Ok(Self { listener, address, shared: Arc::new(shared), keeper })
+        Ok(Self { listener, address, shared: Arc::new(shared) })
     }
 
     /// Where a program on this machine reaches it.
@@ -144,9 +150,12 @@ impl Coordinator {
 
     /// Serves until `stop` resolves, and then until running answers end or their grace does.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Stopped {
-        let Self { listener, shared, keeper, .. } = self;
+        let (leave, left) = oneshot::channel::<()>();
+        let attendance = self.shared.roster.ledger.attend(self.url(), left.map(drop).boxed());
+        let attendance = tokio::spawn(attendance);
+        let Self { listener, shared, .. } = self;
         let mut background = JoinSet::new();
-        background.spawn(keeper.run(shared.roster.clone()));
+        background.spawn(keep_records(shared.roster.clone()));
         background.spawn(make_rounds(shared.roster.clone()));
         let (dismiss, dismissed) = watch::channel(());
         let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
@@ -177,33 +186,35 @@ impl Coordinator {
             () = accept => {}
         }
 
-        drop(listener);
+        // Another coordinator takes the lead now, while this one finishes its answers.
+        drop((listener, leave));
         let closed = tokio::spawn(connections.shutdown());
         if timeout(shared.config.stop_grace, shared.cut_off.closed()).await.is_err() {
             shared.cut_off.send_replace(());
         }
-        Stopped { dismiss, closed, roster: shared.roster.clone(), background }
+        Stopped { dismiss, closed, attendance, roster: shared.roster.clone(), background }
     }
 }
 
 impl Stopped {
     pub async fn close(mut self) {
         drop(self.dismiss);
-        let flushed = futures_util::future::join(self.closed, self.roster.save());
+        let flushed = futures_util::future::join3(self.closed, self.attendance, self.roster.save());
         let _ = timeout(FLUSH_TIME, flushed).await;
         self.background.shutdown().await;
     }
 }
 
 impl Data {
-    fn open(&self, address: SocketAddr) -> Result<Embedded, StoreError> {
-        match self {
-            Self::In(folder) => Embedded::open(folder),
+    fn open(&self, address: SocketAddr) -> Result<Arc<dyn Store>, StoreError> {
+        Ok(Arc::new(match self {
+            Self::Shared(store) => return Ok(store.clone()),
+            Self::In(folder) => Embedded::open(folder)?,
             Self::Under(folder) if address.port() != 0 => {
-                Embedded::open(&folder.join(format!("{}-{}", address.ip(), address.port())))
+                Embedded::open(&folder.join(format!("{}-{}", address.ip(), address.port())))?
             }
-            Self::Under(_) | Self::Nowhere => Embedded::in_memory(),
-        }
+            Self::Under(_) | Self::Nowhere => Embedded::in_memory()?,
+        }))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The store of a lone coordinator, in one redb file.
 
-use std::fmt::Display;
+use std::fmt::{self, Debug, Display};
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
@@ -12,7 +12,7 @@ use redb::backends::InMemoryBackend;
 use redb::{Builder, Database, DatabaseError, ReadableDatabase, ReadableTable, TableDefinition};
 use tokio::sync::watch;
 
-use crate::{Change, Entry, Revision, Store, StoreError};
+use crate::{Change, Company, Entry, Pending, Revision, Store, StoreError, Term};
 
 const FILE: &str = "store.redb";
 const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entries");
@@ -26,7 +26,7 @@ pub struct Embedded(Arc<Inner>);
 struct Inner {
     database: Database,
     place: String,
-    latest: watch::Sender<Revision>,
+    bell: watch::Sender<()>,
 }
 
 impl Embedded {
@@ -39,6 +39,11 @@ impl Embedded {
         Self::new(builder().create(path), place)
     }
 
+    /// Whether `folder` has a store in it.
+    pub fn is_in(folder: &Path) -> bool {
+        folder.join(FILE).exists()
+    }
+
     /// A store that ends with the process.
     pub fn in_memory() -> Result<Self, StoreError> {
         Self::new(builder().create_with_backend(InMemoryBackend::new()), "memory".into())
@@ -49,14 +54,14 @@ impl Embedded {
             DatabaseError::DatabaseAlreadyOpen => StoreError::InUse(place.clone()),
             other => failed(&place, other),
         })?;
-        let latest = prepare(&database).map_err(|error| failed(&place, error))?;
-        Ok(Self(Arc::new(Inner { database, place, latest: watch::Sender::new(latest) })))
+        prepare(&database).map_err(|error| failed(&place, error))?;
+        Ok(Self(Arc::new(Inner { database, place, bell: watch::Sender::new(()) })))
     }
 
     fn off_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Inner) -> Result<Result<T, StoreError>, redb::Error> + Send + 'static,
-    ) -> BoxFuture<'static, Result<T, StoreError>> {
+    ) -> Pending<T> {
         let inner = self.0.clone();
         async move {
             let place = inner.place.clone();
@@ -68,24 +73,26 @@ impl Embedded {
 }
 
 impl Store for Embedded {
-    fn list(&self, prefix: &str) -> BoxFuture<'static, Result<Vec<Entry>, StoreError>> {
-        let prefix = prefix.to_owned();
+    fn place(&self) -> &str {
+        &self.0.place
+    }
+
+    fn read(&self, known: Revision) -> Pending<Vec<Entry>> {
         self.off_thread(move |inner| {
             let table = inner.database.begin_read()?.open_table(ENTRIES)?;
             let mut entries = Vec::new();
-            for row in table.range(prefix.as_str()..)? {
+            for row in table.iter()? {
                 let (key, stored) = row?;
-                if !key.value().starts_with(&prefix) {
-                    break;
-                }
                 let (key, (revision, value)) = (key.value().into(), stored.value());
-                entries.push(Entry { key, revision: Revision(revision), value: value.into() });
+                let value = (revision > known.0).then(|| value.into());
+                entries.push(Entry { key, revision: Revision(revision), value });
             }
             Ok(Ok(entries))
         })
     }
 
-    fn swap(&self, changes: Vec<Change>) -> BoxFuture<'static, Result<Revision, StoreError>> {
+    /// Only one process can have the file, so its term never ends.
+    fn swap(&self, changes: Vec<Change>, _: Option<Term>) -> Pending<Revision> {
         self.off_thread(move |inner| {
             let write = inner.database.begin_write()?;
             let (mut entries, mut latest) = (write.open_table(ENTRIES)?, write.open_table(LATEST)?);
@@ -98,18 +105,34 @@ impl Store for Embedded {
                 };
                 if before.map(|stored| Revision(stored.value().0)) != expected {
                     // Dropping the transaction undoes it.
-                    return Ok(Err(StoreError::Conflict(key)));
+                    return Ok(Err(StoreError::Conflict));
                 }
             }
             drop((entries, latest));
             write.commit()?;
-            inner.latest.send_modify(|latest| *latest = Revision(revision).max(*latest));
+            inner.bell.send_replace(());
             Ok(Ok(Revision(revision)))
         })
     }
 
-    fn watch(&self) -> watch::Receiver<Revision> {
-        self.0.latest.subscribe()
+    fn watch(&self) -> watch::Receiver<()> {
+        self.0.bell.subscribe()
+    }
+
+    fn attend(
+        &self,
+        address: String,
+        company: watch::Sender<Company>,
+        leave: BoxFuture<'static, ()>,
+    ) -> BoxFuture<'static, ()> {
+        company.send_replace(Company { addresses: vec![address], term: Some(Term(0)) });
+        leave
+    }
+}
+
+impl Debug for Embedded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Embedded").field(&self.0.place).finish()
     }
 }
 
@@ -119,13 +142,12 @@ fn builder() -> Builder {
     builder
 }
 
-/// Makes the tables, which a reader cannot, and gives the latest revision.
-fn prepare(database: &Database) -> Result<Revision, redb::Error> {
+/// Makes the tables, which a reader cannot.
+fn prepare(database: &Database) -> Result<(), redb::Error> {
     let write = database.begin_write()?;
     write.open_table(ENTRIES)?;
-    let latest = write.open_table(LATEST)?.get(())?.map_or(0, |stored| stored.value());
-    write.commit()?;
-    Ok(Revision(latest))
+    write.open_table(LATEST)?;
+    Ok(write.commit()?)
 }
 
 fn failed(place: &str, cause: impl Display) -> StoreError {

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, StoreError};
+use crate::StoreError;
 
 /// A new field that has a default needs no new format; a change of meaning does.
 pub const FORMAT: u32 = 1;
@@ -14,17 +14,17 @@ struct Envelope<T> {
     record: T,
 }
 
-pub fn encode(key: &str, record: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+pub(crate) fn encode(key: &str, record: &impl Serialize) -> Result<Vec<u8>, StoreError> {
     serde_json::to_vec(&Envelope { format: FORMAT, record }).map_err(|error| damaged(key, error))
 }
 
-pub fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, StoreError> {
+pub(crate) fn decode<T: DeserializeOwned>(key: &str, value: &[u8]) -> Result<T, StoreError> {
     let Envelope::<serde_json::Value> { format, record } =
-        serde_json::from_slice(&entry.value).map_err(|error| damaged(&entry.key, error))?;
+        serde_json::from_slice(value).map_err(|error| damaged(key, error))?;
     if format > FORMAT {
-        return Err(StoreError::TooNew { key: entry.key.clone(), format });
+        return Err(StoreError::TooNew { key: key.into(), format });
     }
-    serde_json::from_value(record).map_err(|error| damaged(&entry.key, error))
+    serde_json::from_value(record).map_err(|error| damaged(key, error))
 }
 
 fn damaged(key: &str, error: serde_json::Error) -> StoreError {

@@ -1,16 +1,26 @@
-//! What a coordinator must not forget: keys and values, changed by compare-and-swap.
+//! What a coordinator must not forget, and what several coordinators share.
 //!
-//! [`Store`] asks for no more than a replicated store can give, and [`Embedded`] gives it from one
-//! file. The crate knows nothing of what is stored, and depends on nothing else in the workspace.
+//! A [`Store`] holds keys and values, changed by compare-and-swap, and names one leader. A
+//! [`Ledger`] keeps a whole copy of one in memory, so that nobody waits to read, and changes it by
+//! transactions over typed records. The crate knows nothing of what is stored, and depends on
+//! nothing else in the workspace.
 
 mod embedded;
+mod error;
 mod format;
+mod ledger;
+mod view;
+
+use std::fmt::Debug;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 pub use embedded::Embedded;
-pub use format::{FORMAT, decode, encode};
+pub use error::StoreError;
+pub use format::FORMAT;
+pub use ledger::Ledger;
+pub use view::{Edit, MOST_BYTES, MOST_CHANGES, View};
 
 /// Counts a store's writes. Each entry has that of the write that last changed it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +30,8 @@ pub struct Revision(pub u64);
 pub struct Entry {
     pub key: String,
     pub revision: Revision,
-    pub value: Vec<u8>,
+    /// `None` if the reader has it already.
+    pub value: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,30 +43,42 @@ pub struct Change {
     pub value: Option<Vec<u8>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("the record {0:?} was changed by another writer")]
-    Conflict(String),
-    #[error("another coordinator is using {0}: stop it, or choose another --data-dir")]
-    InUse(String),
-    #[error("cannot use the store at {place}: {cause}: mend that, or choose another --data-dir")]
-    Failed { place: String, cause: String },
-    #[error(
-        "the record {key:?} has format {format}, and this version reads up to {FORMAT}: upgrade \
-         Lazaret, or choose another --data-dir"
-    )]
-    TooNew { key: String, format: u32 },
-    #[error("the record {key:?} is damaged ({cause}): choose another --data-dir")]
-    Damaged { key: String, cause: String },
+/// One coordinator's time as the leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term(pub i64);
+
+/// The coordinators that use a store, as one of them last saw them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Company {
+    /// Their addresses, the leader's first.
+    pub addresses: Vec<String>,
+    /// Set while this one leads.
+    pub term: Option<Term>,
 }
 
-pub trait Store: Send + Sync {
-    /// The entries whose keys begin with `prefix`, in order, as they stood at one moment.
-    fn list(&self, prefix: &str) -> BoxFuture<'static, Result<Vec<Entry>, StoreError>>;
+pub type Pending<T> = BoxFuture<'static, Result<T, StoreError>>;
 
-    /// Makes all of the changes or none. Once it has returned, they outlast a crash.
-    fn swap(&self, changes: Vec<Change>) -> BoxFuture<'static, Result<Revision, StoreError>>;
+pub trait Store: Debug + Send + Sync {
+    /// Where it is, for people.
+    fn place(&self) -> &str;
 
-    /// The latest revision. A watcher lists again when it moves, so it has no events to miss.
-    fn watch(&self) -> watch::Receiver<Revision>;
+    /// Every entry in order, as they stood at one moment. Only those changed after `known` have
+    /// their values.
+    fn read(&self, known: Revision) -> Pending<Vec<Entry>>;
+
+    /// Makes all of the changes or none, and none if `term` is given and has ended. Once it has
+    /// returned, they outlast a crash.
+    fn swap(&self, changes: Vec<Change>, term: Option<Term>) -> Pending<Revision>;
+
+    /// Rings when something may have changed. A watcher reads again, so it has no events to miss.
+    fn watch(&self) -> watch::Receiver<()>;
+
+    /// Counts the caller among the store's coordinators and keeps `company` up to date, until
+    /// `leave` resolves.
+    fn attend(
+        &self,
+        address: String,
+        company: watch::Sender<Company>,
+        leave: BoxFuture<'static, ()>,
+    ) -> BoxFuture<'static, ()>;
 }

@@ -39,7 +39,7 @@ fn an_audit_goes_to_a_twin_in_service_or_else_back_to_its_own_node() {
     let used = [links[0].node.clone()];
     let auditor = |fleet: &Fleet| fleet.place_audit("m", &replica().plan, 10, &used).map(|p| p.0);
     assert_eq!(auditor(&fleet).as_ref(), Some(&links[1].node));
-    fleet.set_hold(&links[1].node, Some(Hold::Drain)).unwrap();
+    set_hold(&mut fleet, &links[1].node, Some(Hold::Drain));
     assert_eq!(auditor(&fleet).as_ref(), Some(&links[0].node));
     fleet.report(&links[0], vec![replica()], 4);
     assert_eq!(auditor(&fleet), None, "it takes no slot that a client is waiting for");

@@ -9,7 +9,7 @@ fn kernels_off(fleet: &Fleet, class: &str) -> Vec<String> {
 }
 
 fn blame(fleet: &mut Fleet, link: &Link, kernel: &str, is_drill: bool) {
-    fleet.close_incident(&link.node, closing(Verdict::Kernel(kernel.into()), is_drill));
+    close(fleet, &link.node, closing(Verdict::Kernel(kernel.into()), is_drill));
 }
 
 #[test]
@@ -28,6 +28,22 @@ fn at_most_half_are_held_out_and_the_rest_serve_on_their_safe_plans() {
     fleet.lose(&links[2]);
     fleet.lose(&links[0]);
     assert_eq!(states(&fleet), [Lost, Suspect, Lost], "a lone node serves");
+}
+
+#[test]
+fn coordinators_that_heard_of_faults_in_another_order_hold_out_the_leaders_choice() {
+    use NodeState::{Healthy, Quarantined, Suspect};
+    let [mut leader, mut follower] = [[0, 1], [1, 0]].map(|order| {
+        let (mut fleet, links) = fleet_of("abc");
+        order.iter().for_each(|&index| stand(&mut fleet, &links[index], Standing::Suspect));
+        fleet
+    });
+    assert_eq!(states(&follower), [Suspect, Quarantined, Healthy]);
+    let granted = leader.memory();
+    for fleet in [&mut leader, &mut follower] {
+        fleet.adopt(granted.clone());
+        assert_eq!(states(fleet), [Quarantined, Suspect, Healthy]);
+    }
 }
 
 #[test]
@@ -52,9 +68,9 @@ fn a_node_on_probation_gets_a_small_share_unless_the_rest_are_full() {
 fn a_drain_lets_answers_finish_and_a_quarantine_recalls_them() {
     let (mut fleet, links) = fleet_of("a");
     let (name, running) = (&links[0].node, place(&mut fleet).unwrap());
-    fleet.set_hold(name, Some(Hold::Quarantine)).unwrap();
+    set_hold(&mut fleet, name, Some(Hold::Quarantine));
     assert!(running.slot.is_recalled());
-    fleet.set_hold(name, Some(Hold::Drain)).unwrap();
+    set_hold(&mut fleet, name, Some(Hold::Drain));
     assert!(!running.slot.is_recalled() && !fleet.is_ready());
     assert_eq!(states(&fleet), [NodeState::Draining]);
     drop(running);
@@ -64,7 +80,7 @@ fn a_drain_lets_answers_finish_and_a_quarantine_recalls_them() {
 #[test]
 fn holds_and_rules_outlast_a_restart_of_either_side() {
     let (mut fleet, links) = fleet_of("ab");
-    fleet.set_hold(&links[0].node, Some(Hold::Quarantine)).unwrap();
+    set_hold(&mut fleet, &links[0].node, Some(Hold::Quarantine));
     links.iter().for_each(|link| blame(&mut fleet, link, "k", false));
 
     let mut fleet = Fleet::restore(fleet.memory());
@@ -75,9 +91,12 @@ fn holds_and_rules_outlast_a_restart_of_either_side() {
     assert_eq!(place(&mut fleet).unwrap_err(), NoPlace::Away);
     assert_eq!(kernels_off(&fleet, ""), ["k"]);
 
-    assert_eq!(fleet.forget(&link.node), Err(HoldError::Linked(link.node.clone())));
+    assert_eq!(fleet.may_forget(&link.node), Err(HoldError::Linked(link.node.clone())));
     fleet.lose(&link);
-    fleet.forget(&link.node).unwrap();
+    fleet.may_forget(&link.node).unwrap();
+    amend(&mut fleet, |memory| memory.forget(&link.node));
+    fleet.forget(&link.node);
+    assert_eq!(fleet.may_forget(&link.node), Err(HoldError::Unknown(link.node.clone())));
     assert!(fleet.memory().holds.is_empty() && kernels_off(&fleet, "").is_empty());
 }
 
@@ -87,7 +106,7 @@ fn a_kernel_is_off_for_a_class_once_two_of_its_nodes_blame_it() {
     blame(&mut fleet, &links[0], "k", false);
     blame(&mut fleet, &links[0], "k", false);
     blame(&mut fleet, &links[1], "other", false);
-    fleet.close_incident(&links[1].node, closing(Verdict::Node, false));
+    close(&mut fleet, &links[1].node, closing(Verdict::Node, false));
     assert_eq!((kernels_off(&fleet, ""), fleet.generation()), (vec![], 0));
 
     blame(&mut fleet, &links[1], "k", false);
@@ -105,7 +124,7 @@ fn clearing_a_drill_withdraws_its_rules_and_no_others() {
         blame(&mut fleet, link, "real", true);
         blame(&mut fleet, link, "drilled", true);
     }
-    fleet.withdraw_drills(&links[0].node);
+    amend(&mut fleet, |memory| memory.withdraw_drills(&links[0].node, &[DeviceClass::default()]));
     assert_eq!((kernels_off(&fleet, ""), fleet.generation()), (vec!["real".into()], 3));
 }
 

@@ -52,10 +52,30 @@ fn closing(verdict: Verdict, is_drill: bool) -> Closing {
     Closing { model: "m".into(), class: DeviceClass::default(), verdict, vote }
 }
 
+/// As a coordinator does, by way of the store.
+fn amend(fleet: &mut Fleet, change: impl FnOnce(&mut Memory)) {
+    let mut memory = fleet.memory();
+    change(&mut memory);
+    memory.settle_rules();
+    fleet.adopt(memory);
+}
+
+fn set_hold(fleet: &mut Fleet, name: &NodeName, hold: Option<Hold>) {
+    amend(fleet, |memory| {
+        memory.holds.remove(name);
+        memory.holds.extend(hold.map(|hold| (name.clone(), hold)));
+    });
+}
+
+fn close(fleet: &mut Fleet, node: &NodeName, closing: Closing) {
+    fleet.close_incident(node, &closing.verdict);
+    amend(fleet, |memory| memory.vote(node, closing));
+}
+
 /// For a prompt that no other request has.
 fn demand(like: &Replica) -> Demand<'_> {
     static PROMPTS: AtomicU64 = AtomicU64::new(1 << 32);
-    let fingerprint = Fingerprint(PROMPTS.fetch_add(1, Ordering::Relaxed));
+    let fingerprint = Fingerprint(PROMPTS.fetch_add(1, Ordering::Relaxed).into());
     Demand {
         model: &like.model,
         content: &like.content,

@@ -29,7 +29,7 @@ fn a_poison_request_costs_two_nodes_at_most_and_is_then_refused_for_an_hour() {
     let (mut fleet, links) = fleet_of("abc");
     assert_eq!(strikes(&mut fleet, &links, 4), "abAA");
     assert_eq!(copy(&mut fleet, "later").unwrap_err(), NoPlace::OnTrial);
-    fleet.close_incident(&links[0].node, closing(Verdict::Request("r".into()), false));
+    close(&mut fleet, &links[0].node, closing(Verdict::Request("r".into()), false));
     fleet.tick(Duration::from_secs(3599));
     assert_eq!(copy(&mut fleet, "later").unwrap_err(), NoPlace::Banned);
     assert!(place(&mut fleet).is_ok());
@@ -81,6 +81,6 @@ fn a_request_is_not_charged_with_faults_that_no_experiment_puts_on_it() {
     assert_eq!(strikes(&mut fleet, &links, 4), "aaAA");
     stand(&mut fleet, &links[0], Standing::Probation);
     assert_eq!(copy(&mut fleet, "r").unwrap_err(), NoPlace::GivenUp);
-    fleet.close_incident(&links[0].node, closing(Verdict::Kernel("k".into()), false));
+    close(&mut fleet, &links[0].node, closing(Verdict::Kernel("k".into()), false));
     assert!(!copy(&mut fleet, "r").unwrap().is_alone);
 }

@@ -132,10 +132,11 @@ impl World {
         match self.rng.u8(..10) {
             0..5 => self.fault(index),
             5..8 => self.partition(index),
-            _ if self.holds.remove(&name) => self.fleet.set_hold(&name, None).unwrap(),
+            _ if self.holds.remove(&name) => set_hold(&mut self.fleet, &name, None),
             _ => {
                 let hold = self.rng.choice([Hold::Drain, Hold::Quarantine]);
-                if self.fleet.set_hold(&name, hold).is_ok() {
+                if self.fleet.node(&name).is_some() {
+                    set_hold(&mut self.fleet, &name, hold);
                     self.holds.insert(name);
                 }
             }
@@ -153,7 +154,7 @@ impl World {
 
     fn request(&mut self) {
         let like = Replica { model: self.rng.choice(MODELS).unwrap().into(), ..replica() };
-        let prompt = Fingerprint(self.rng.u64(..12) * 2 + u64::from(like.model == "m"));
+        let prompt = Fingerprint(self.rng.u128(..12) * 2 + u128::from(like.model == "m"));
         let identity = Identity { fingerprint: prompt, request_id: "r" };
         let Ok(at) = self.fleet.place(Demand { identity, ..demand(&like) }) else { return };
         let node = self.fleet.node(&at.node).unwrap();
@@ -176,7 +177,7 @@ impl World {
                 News::Status(link, replica) => self.fleet.report(&link, vec![replica], 0),
                 News::Loss(link) => self.fleet.lose(&link),
                 News::Verdict(link, closing) => {
-                    self.fleet.close_incident(&link.node, closing);
+                    close(&mut self.fleet, &link.node, closing);
                     true
                 }
             };
@@ -229,7 +230,7 @@ fn a_thousand_nodes_keep_the_invariants_and_recover_once_faults_stop() {
             world.second();
         }
         for name in std::mem::take(&mut world.holds) {
-            world.fleet.set_hold(&name, None).unwrap();
+            set_hold(&mut world.fleet, &name, None);
         }
         (0..CALM_SECONDS).for_each(|_| world.second());
 

@@ -5,13 +5,14 @@ use std::time::Duration;
 use lazaret_fleet::{Hold, HoldError, NodeName, NodeState};
 use lazaret_proto::care_client::CareClient;
 use lazaret_proto::{DrillKind, DrillRequest, RetryRequest, care_client, describe};
+use lazaret_store::StoreError;
 use tokio::time::timeout;
 use tonic::Code;
 use tonic::transport::Channel;
 
-use super::Roster;
+use super::{Roster, records};
 
-/// For a node to answer, and for the store.
+/// For a node to answer.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
@@ -22,22 +23,21 @@ pub(crate) enum CommandError {
     Refused { node: NodeName, why: String },
     #[error("{node} cannot be reached: {why}")]
     Unreachable { node: NodeName, why: String },
-    #[error("the change is in force, but would not outlast a restart: {0}")]
-    NotStored(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
 impl Roster {
     pub async fn hold(&self, node: &NodeName, hold: Hold) -> Result<(), CommandError> {
-        self.change(|state| state.fleet.set_hold(node, Some(hold)))?;
+        self.set_hold(node, Some(hold)).await?;
         tracing::info!("the operator has put a hold on {node}: {hold:?}");
-        self.stored().await
+        Ok(())
     }
 
     /// Lifts the operator's hold, and has the node check again whatever it took out by itself.
     pub async fn release(&self, node: &NodeName) -> Result<(), CommandError> {
-        self.change(|state| state.fleet.set_hold(node, None))?;
+        self.set_hold(node, None).await?;
         tracing::info!("the operator has released {node}");
-        self.stored().await?;
         // A node that misses this tries again when its back-off ends.
         if let Ok(mut care) = self.care(node) {
             let _ = timeout(TIME_LIMIT, care.retry(RetryRequest {})).await;
@@ -46,13 +46,12 @@ impl Roster {
     }
 
     pub async fn forget(&self, node: &NodeName) -> Result<(), CommandError> {
-        self.change(|state| {
-            state.fleet.forget(node).inspect(|()| {
-                self.drop_forgotten(state);
-                state.review_orders();
-            })
-        })?;
-        self.stored().await
+        self.read(|fleet| fleet.may_forget(node))?;
+        let forgotten = self.commit(|edit| {
+            records::amend(edit, |memory| memory.forget(node))?;
+            records::note_forgotten(edit, node)
+        });
+        Ok(forgotten.await?)
     }
 
     pub async fn drill(&self, node: &NodeName, drill: DrillRequest) -> Result<(), CommandError> {
@@ -68,13 +67,28 @@ impl Roster {
             },
         )?;
         if is_clear {
-            self.change(|state| {
-                state.fleet.withdraw_drills(node);
-                state.review_orders();
+            let classes: Vec<_> = self.read(|fleet| {
+                let berths = fleet.node(node).into_iter().flat_map(|node| node.berths());
+                berths.map(|berth| berth.replica.class.clone()).collect()
             });
-            self.stored().await?;
+            // A verdict that was stored after this would bring its vote back.
+            self.save().await?;
+            self.commit(|edit| records::amend(edit, |it| it.withdraw_drills(node, &classes)))
+                .await?;
         }
         Ok(())
+    }
+
+    async fn set_hold(&self, node: &NodeName, hold: Option<Hold>) -> Result<(), CommandError> {
+        self.read(|fleet| fleet.node(node).map(drop))
+            .ok_or_else(|| HoldError::Unknown(node.clone()))?;
+        let set = self.commit(|edit| {
+            records::amend(edit, |memory| match hold {
+                Some(hold) => memory.holds.insert(node.clone(), hold),
+                None => memory.holds.remove(node),
+            })
+        });
+        Ok(set.await.map(drop)?)
     }
 
     fn care(&self, name: &NodeName) -> Result<CareClient<Channel>, CommandError> {
@@ -83,12 +97,5 @@ impl Roster {
         let channel = state.channel(name).filter(|_| node.state() != NodeState::Lost);
         let lost = || CommandError::Unreachable { node: name.clone(), why: "it is lost".into() };
         channel.map(care_client).ok_or_else(lost)
-    }
-
-    async fn stored(&self) -> Result<(), CommandError> {
-        match timeout(TIME_LIMIT, self.save()).await {
-            Ok(Ok(outcome)) => outcome.map_err(CommandError::NotStored),
-            _ => Err(CommandError::NotStored("the store did not answer".into())),
-        }
     }
 }

@@ -9,6 +9,8 @@ mod commands;
 mod keeper;
 mod member;
 mod membership;
+pub(crate) mod records;
+mod refusals;
 mod relay;
 mod report;
 mod roster;
@@ -16,7 +18,7 @@ mod rounds;
 mod search;
 
 pub(crate) use commands::CommandError;
-pub(crate) use keeper::Keeper;
+pub(crate) use keeper::keep_records;
 pub(crate) use membership::Membership;
 pub(crate) use relay::{Job, Relay, RelayError};
 pub(crate) use roster::Roster;

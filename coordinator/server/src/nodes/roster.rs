@@ -6,44 +6,55 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lazaret_api::{ApiError, TextModel};
 use lazaret_fleet::{
-    Demand, Fleet, Instance, Link, Model, NameTaken, NoPlace, NodeName, Placement,
+    Closing, Demand, Fleet, Instance, Link, Model, NameTaken, NoPlace, NodeName, Placement,
 };
 use lazaret_proto::NodeStatus;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use lazaret_store::{Ledger, StoreError, View};
+use tokio::sync::{Notify, Semaphore, watch};
 use tonic::transport::Channel;
 
 use super::archive::{Archive, News};
 use super::cards::Cards;
-use super::keeper::{Errand, Inheritance};
 use super::member::{Member, replica};
-use super::{Patience, RelayError};
+use super::refusals::Refusals;
+use super::{Patience, RelayError, records};
+use crate::coordinator::unix_seconds;
 
 pub(crate) struct Roster {
+    pub ledger: Ledger,
     pub(super) patience: Patience,
     /// The share of the nodes' work that goes to audits.
     pub(super) audit_share: f64,
     pub(super) cards: Cards,
     /// A permit for each new request that waits here for a node.
     pub(super) waiting_room: Semaphore,
-    /// Its key is drawn at the start, so that no client can aim at another's fingerprint.
+    /// Its key is drawn at the start, so that no client can tell what will be audited.
     pub(super) hasher: RandomState,
+    /// Wakes the keeper.
+    pub(super) unsaved: Notify,
     state: Mutex<State>,
     changed: watch::Sender<()>,
-    errands: mpsc::UnboundedSender<Errand>,
 }
 
+#[derive(Default)]
 pub(super) struct State {
     pub fleet: Fleet,
     /// A node that has not joined since the coordinator started has none.
     pub members: BTreeMap<NodeName, Member>,
     pub archive: Archive,
+    pub refusals: Refusals,
+    /// The store as the rest of this reflects it.
+    pub records: View,
 }
 
 impl Roster {
-    pub fn new(patience: Patience, audit_share: f64, inheritance: Inheritance) -> Self {
-        let Inheritance { memory, archive, errands } = inheritance;
-        let state = State { fleet: Fleet::restore(memory), members: BTreeMap::new(), archive };
-        Self {
+    /// Fails if a record cannot be read, since serving without it could undo a hold or a rule.
+    pub fn new(patience: Patience, audit_share: f64, ledger: Ledger) -> Result<Self, StoreError> {
+        let fleet = Fleet::restore(records::memory(&ledger.rehearse())?);
+        let mut state = State { fleet, ..State::default() };
+        state.adopt(ledger.view())?;
+        Ok(Self {
+            ledger,
             patience,
             audit_share,
             cards: Cards::default(),
@@ -51,15 +62,15 @@ impl Roster {
             hasher: RandomState::new(),
             state: Mutex::new(state),
             changed: watch::Sender::new(()),
-            errands,
-        }
+            unsaved: Notify::new(),
+        })
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Fleet) -> T) -> T {
         look(&self.lock().fleet)
     }
 
-    /// Changes whenever a node joins, reports, is held or is lost.
+    /// Changes whenever a node joins, reports, is held or is lost, and with the store and its leader.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
@@ -78,16 +89,11 @@ impl Roster {
         Ok((model, text_model))
     }
 
-    /// Has the state stored as it is now. The save goes ahead whether or not this is awaited.
-    pub fn save(&self) -> oneshot::Receiver<Result<(), String>> {
-        let (errand, outcome) = oneshot::channel();
-        // With no keeper the errand is dropped, which its receiver shows.
-        let _ = self.errands.send(errand);
-        outcome
-    }
-
     pub(super) fn place(&self, demand: Demand) -> Result<(Placement, Channel), NoPlace> {
         let mut state = self.lock();
+        if state.refusals.cover(demand.identity.fingerprint, unix_seconds()) {
+            return Err(NoPlace::Banned);
+        }
         let placement = state.fleet.place(demand)?;
         let channel = state.channel(&placement.node).ok_or(NoPlace::Away)?;
         Ok((placement, channel))
@@ -115,7 +121,7 @@ impl Roster {
         self.change(|state| {
             let is_current = state.fleet.report(link, replicas, requests);
             if is_current && state.take_status(&link.node, status) {
-                drop(self.save());
+                self.unsaved.notify_one();
             }
             is_current
         })
@@ -156,23 +162,27 @@ impl State {
         self.members.values().for_each(|member| member.review_orders(&self.fleet, &self.archive));
     }
 
+    pub fn hear_verdict(&mut self, node: &NodeName, closing: &Closing) {
+        for prompt in self.fleet.close_incident(node, &closing.verdict) {
+            self.refusals.add(prompt, unix_seconds());
+        }
+    }
+
     /// True if the status had news of an incident.
     fn take_status(&mut self, node: &NodeName, status: NodeStatus) -> bool {
         let Some(member) = self.members.get_mut(node) else { return false };
         member.status = status;
-        let (generation, mut has_news) = (self.fleet.generation(), false);
-        for (model, incident) in member.incidents() {
-            let news = self.archive.file(node, &member.version, &model.name, incident);
-            has_news |= news.is_some();
-            if let Some(News::Closed(closing)) = news {
-                tracing::warn!("incident {} on {node} ended: {:?}", incident.id, closing.verdict);
-                self.fleet.close_incident(node, closing);
+        let filed = member.incidents().filter_map(|(model, incident)| {
+            self.archive.file(node, &member.version, &model.name, incident)
+        });
+        let news: Vec<_> = filed.collect();
+        member.review_orders(&self.fleet, &self.archive);
+        for news in &news {
+            if let News::Closed(closing @ Closing { vote, verdict, .. }) = news {
+                tracing::warn!("incident {} on {node} ended: {verdict:?}", vote.incident);
+                self.hear_verdict(node, closing);
             }
         }
-        member.review_orders(&self.fleet, &self.archive);
-        if self.fleet.generation() != generation {
-            self.review_orders();
-        }
-        has_news
+        !news.is_empty()
     }
 }

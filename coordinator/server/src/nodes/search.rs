@@ -1,6 +1,5 @@
 //! Finds a node that will take a job, and decides how long to wait for one.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use lazaret_proto::{GenerateRequest, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, To
 use tokio::time::{Instant, timeout};
 
 use super::attempt::{Attempt, Failure};
+use super::refusals::fingerprint;
 use super::{Job, RelayError, Roster};
 
 /// A node's refusal can come before its status says why, and a full queue empties with no news.
@@ -77,7 +77,7 @@ impl Search {
     pub fn new(roster: Arc<Roster>, job: Job, plan: Option<PlanHash>) -> Self {
         let GenerateRequest { content_hash, cache_salt, prompt, .. } = &job.request;
         let prefix = Prefix::new((content_hash, cache_salt), prompt);
-        let fingerprint = Fingerprint(roster.hasher.hash_one((content_hash, prompt)));
+        let fingerprint = fingerprint(content_hash, prompt);
         let passed_over = Vec::new();
         Self { roster, job, plan, prefix, fingerprint, passed_over, faults: 0, last_fault: None }
     }

@@ -67,7 +67,8 @@ async fn history_is_bounded_in_the_store_too() {
     assert_eq!((listed.len(), &*listed[0].id, &*listed[499].id), (500, "599", "100"));
     server.close().await;
     let store = lazaret_store::Embedded::open(folder.path()).unwrap();
-    assert_eq!(lazaret_store::Store::list(&store, "incidents/").await.unwrap().len(), 500);
+    let entries = lazaret_store::Store::read(&store, Default::default()).await.unwrap();
+    assert_eq!(entries.iter().filter(|entry| entry.key.starts_with("incidents/")).count(), 500);
 }
 
 #[tokio::test]
