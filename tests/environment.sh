@@ -6,9 +6,14 @@
 
 lazaret_cache=${LAZARET_TEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/lazaret/tests}
 
+# Tests with one of these words in their names cannot run here.
+lazaret_left_out=()
+
+lazaret_checksum() { cksum | cut -d' ' -f1; }
+
 lazaret_use_python() {
     local venv
-    venv=$lazaret_cache/python-$({ python3 --version && cat tests/requirements.txt; } | cksum | cut -d' ' -f1)
+    venv=$lazaret_cache/python-$({ python3 --version && cat tests/requirements.txt; } | lazaret_checksum)
     if [ ! -e "$venv/installed" ]; then
         if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
             echo "The tests need Python 3.11 or later, as python3." >&2
@@ -22,30 +27,79 @@ lazaret_use_python() {
     export PATH=$venv/bin:$PATH
 }
 
-# Leaves LAZARET_TEST_LIBRARIES unset if there is no micromamba to install with.
-lazaret_use_vulkan() {
-    local packages=(mesa-lavapipe=26 vulkan-validation-layers=1.4 libvulkan-loader=1.4)
-    local prefix library host
-    prefix=$lazaret_cache/vulkan-$(echo "${packages[*]}" | cksum | cut -d' ' -f1)
-    unset LAZARET_TEST_LIBRARIES
+# lazaret_from_conda WORD PACKAGE...
+# Installs what the tests with WORD in their names need, and calls `lazaret_use_WORD PREFIX`.
+lazaret_from_conda() {
+    local word=$1 prefix
+    shift
+    prefix=$lazaret_cache/$word-$(echo "$*" | lazaret_checksum)
     if [ ! -e "$prefix/installed" ]; then
-        command -v micromamba >/dev/null || return 0
-        echo "Installing lavapipe and the validation layers in $prefix" >&2
+        if ! command -v micromamba >/dev/null; then
+            lazaret_left_out+=("$word")
+            [ "${CI:-}" = true ] || return 0
+            echo "CI runs every test, and those named for $word need micromamba on the PATH." >&2
+            return 1
+        fi
+        echo "Installing $* in $prefix" >&2
         rm -rf "$prefix"
         micromamba create --yes --quiet --prefix "$prefix" --override-channels \
-            --channel conda-forge "${packages[@]}" && mkdir "$prefix/exposed" || return 1
-        # Lazaret loads the C++ runtime before the driver does, and the driver needs its own, newer one.
-        for library in libvulkan.so.1 libVkLayer_khronos_validation.so libstdc++.so.6 libgcc_s.so.1; do
-            ln -s "../lib/$library" "$prefix/exposed/" || return 1
-        done
-        touch "$prefix/installed"
+            --channel conda-forge "$@" && touch "$prefix/installed" || return 1
     fi
-    export VK_DRIVER_FILES=$prefix/share/vulkan/icd.d/lvp_icd.$(uname -m).json
-    export VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d
-    # Only the programs under test see these libraries: cargo, the compilers and Python do not.
-    export LAZARET_TEST_LIBRARIES=$prefix/exposed
-    host=$(rustc -vV | sed -n 's/^host: //p' | tr 'a-z.-' 'A-Z__')
-    export "CARGO_TARGET_${host}_RUNNER=env LD_LIBRARY_PATH=$LAZARET_TEST_LIBRARIES"
+    "lazaret_use_$word" "$prefix"
 }
 
-mkdir -p "$lazaret_cache" && lazaret_use_python && lazaret_use_vulkan
+# lazaret_expose PREFIX FILE...
+# Links only these files into PREFIX/exposed, so that the rest hide none of the system's.
+lazaret_expose() {
+    local prefix=$1 file
+    shift
+    mkdir -p "$prefix/exposed" || return 1
+    for file; do
+        [ -L "$prefix/exposed/${file##*/}" ] || ln -s "../$file" "$prefix/exposed/" || return 1
+    done
+}
+
+lazaret_use_vulkan() {
+    local host
+    # Lazaret loads the C++ runtime before the driver does, and the driver needs its own, newer one.
+    lazaret_expose "$1" lib/{libvulkan.so.1,libVkLayer_khronos_validation.so,libstdc++.so.6,libgcc_s.so.1} ||
+        return 1
+    export VK_DRIVER_FILES=$1/share/vulkan/icd.d/lvp_icd.$(uname -m).json
+    export VK_LAYER_PATH=$1/share/vulkan/explicit_layer.d
+    # Only the programs under test see these libraries: cargo, the compilers and Python do not.
+    export LAZARET_TEST_LIBRARIES=$1/exposed
+    host=$(rustc -vV | sed -n 's/^host: //p' | tr 'a-z.-' 'A-Z__')
+    export "CARGO_TARGET_${host}_RUNNER=env LD_LIBRARY_PATH=$LAZARET_TEST_LIBRARIES"
+    if grep -qsw avx2 /proc/cpuinfo; then lazaret_hasten_lavapipe "$1"; fi
+}
+
+lazaret_hasten_lavapipe() {
+    local quick
+    quick=$1/quick-$(lazaret_checksum <tests/quick_lavapipe.cpp)
+    if [ ! -e "$quick/installed" ]; then
+        # LLVM takes its options once, so the driver must stay loaded.
+        mkdir -p "$quick" &&
+            "${CXX:-c++}" -std=c++17 -shared -fPIC -o "$quick/driver.so" tests/quick_lavapipe.cpp \
+                -Wl,--no-as-needed,-z,nodelete,-rpath,"$1/lib" "$1"/lib/{libvulkan_lvp.so,libLLVM-*.so} &&
+            sed "s|\"library_path\": \".*\"|\"library_path\": \"$quick/driver.so\"|" \
+                "$VK_DRIVER_FILES" >"$quick/driver.json" &&
+            touch "$quick/installed" || return 1
+    fi
+    export VK_DRIVER_FILES=$quick/driver.json MESA_SHADER_CACHE_DIR=$quick/shaders
+    # No optimising, and no AVX-512, so that every machine compiles the same code.
+    export GALLIVM_PERF=nopt GALLIUM_OVERRIDE_CPU_CAPS=avx
+}
+
+lazaret_use_etcd() {
+    lazaret_expose "$1" bin/etcd && export PATH=$1/exposed:$PATH
+}
+
+lazaret_use_llama_server() {
+    export LAZARET_TEST_LLAMA_SERVER=$1/bin/llama-server
+}
+
+mkdir -p "$lazaret_cache" &&
+    lazaret_use_python &&
+    lazaret_from_conda vulkan mesa-lavapipe=26 vulkan-validation-layers=1.4 libvulkan-loader=1.4 &&
+    lazaret_from_conda etcd etcd=3.4 &&
+    lazaret_from_conda llama_server 'llama.cpp=9222=cpu*'
