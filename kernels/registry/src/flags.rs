@@ -40,6 +40,16 @@ impl Flags {
         Ok(())
     }
 
+    /// Sets a part of the names of HRX's kernels, which the registry does not list.
+    pub fn set_substring(&mut self, substring: &str, on: bool) {
+        self.0.insert(substring.to_owned(), on);
+    }
+
+    /// Every setting, in order of name.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.0.iter().map(|(name, &on)| (name.as_str(), on))
+    }
+
     /// Applies `NAME=on` or `NAME=off`.
     pub fn apply(&mut self, setting: &str) -> Result<(), FlagError> {
         match setting.split_once('=') {

@@ -5,6 +5,7 @@
 
 mod cpu;
 mod flags;
+mod hrx;
 mod plain;
 mod variant;
 mod vulkan;
@@ -20,16 +21,28 @@ use serde::{Deserialize, Serialize};
 pub enum BackendKind {
     Cpu,
     Vulkan,
+    /// A llama-server whose HRX kernels flags can turn off.
+    Hrx,
+    /// Any other llama-server.
+    LlamaServer,
 }
 
 impl BackendKind {
+    /// Those of the native engine.
     pub const ALL: [Self; 2] = [Self::Cpu, Self::Vulkan];
+
+    /// Whether a request gives the same bits in any batch. llama.cpp makes no such promise.
+    pub fn keeps_bits(self) -> bool {
+        Self::ALL.contains(&self)
+    }
 
     /// The variants that a flag can turn off, most preferred first.
     pub fn tuned(self) -> &'static [Variant] {
         match self {
             Self::Cpu => cpu::TUNED,
             Self::Vulkan => vulkan::TUNED,
+            Self::Hrx => hrx::TUNED,
+            Self::LlamaServer => &[],
         }
     }
 

@@ -32,6 +32,8 @@ pub struct Request {
     pub scoring: Option<Scoring>,
     /// Asks for the prompt's embedding in place of an answer.
     pub embed: bool,
+    /// Nobody will read the answer's log-probabilities, so an engine may leave them at zero.
+    pub ignores_logprobs: bool,
 }
 
 /// Asks for the log-probability of each token of the prompt from position `start` on.
@@ -52,6 +54,9 @@ pub enum Refusal {
     TooLong { tokens: usize, context: usize },
     #[error("{0}")]
     Invalid(String),
+    /// This engine could not run it, and another may.
+    #[error("{0}")]
+    Unable(String),
     #[error(transparent)]
     Grammar(GrammarError),
 }
@@ -70,6 +75,7 @@ impl Request {
             grammar: None,
             scoring: None,
             embed: false,
+            ignores_logprobs: false,
         }
     }
 

@@ -21,6 +21,17 @@ pub struct Tokenizer {
     pub vocab: usize,
 }
 
+impl Tokenizer {
+    /// The bytes of each token. A tag, such as `<think>` or an end token, has none.
+    pub fn spellings(&self) -> Result<Vec<Vec<u8>>, GrammarError> {
+        let mut words = contained(|| words(&self.json))?;
+        words.resize(self.vocab, Vec::new());
+        let is_tag = |word: &[u8]| matches!(word, [TokTrie::SPECIAL_TOKEN_MARKER, _, ..]);
+        words.iter_mut().filter(|word| is_tag(word)).for_each(Vec::clear);
+        Ok(words)
+    }
+}
+
 pub struct Vocabulary {
     pub(crate) factory: ParserFactory,
     pub(crate) size: usize,

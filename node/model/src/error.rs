@@ -31,7 +31,10 @@ pub enum Problem {
     MissingShard { number: usize, count: usize },
     #[error("has a header that claims {count} {what}, which no model has: the file is damaged")]
     Implausible { count: u64, what: &'static str },
-    #[error("has the {what} {name:?}, which is not supported (supported: {supported})")]
+    #[error(
+        "has the {what} {name:?}, which is not supported (supported: {supported}){}",
+        way_round(what)
+    )]
     Unsupported { what: &'static str, name: String, supported: String },
     #[error("has no {what} {name:?}")]
     Missing { what: &'static str, name: String },
@@ -67,6 +70,15 @@ macro_rules! require {
     };
 }
 pub(crate) use require;
+
+fn way_round(unsupported: &str) -> &'static str {
+    match unsupported {
+        "architecture" | "tensor type" => {
+            ": if llama.cpp has it, serve a GGUF file of the model with --engine llama-server"
+        }
+        _ => "",
+    }
+}
 
 struct Size(u64);
 

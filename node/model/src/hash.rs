@@ -6,18 +6,29 @@ use std::{env, fs, io};
 use blake3::{Hash, Hasher};
 use rayon::prelude::*;
 
+use crate::Card;
 use crate::mapped::Mapped;
 
 /// Pieces are hashed in parallel. A file of one piece is not worth remembering.
 const PIECE: usize = 16 << 20;
 
-pub(crate) fn cache_folder() -> Option<PathBuf> {
+pub(crate) fn of_model(files: &[Mapped], card: &Card) -> [u8; 32] {
+    let cache = cache_folder();
+    let mut hasher = Hasher::new();
+    for file in files {
+        hasher.update(of_file(file, cache.as_deref()).as_bytes());
+    }
+    hasher.update(&serde_json::to_vec(card).unwrap_or_default());
+    hasher.finalize().into()
+}
+
+fn cache_folder() -> Option<PathBuf> {
     let set = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
     let cache = set.map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")))?;
     Some(cache.join("lazaret/hashes"))
 }
 
-pub(crate) fn of_file(file: &Mapped, cache: Option<&Path>) -> Hash {
+fn of_file(file: &Mapped, cache: Option<&Path>) -> Hash {
     let entry =
         cache.filter(|_| file.bytes.len() > PIECE).map(|cache| cache.join(entry_name(file)));
     let remembered = |entry: &PathBuf| Hash::from_hex(fs::read(entry).ok()?).ok();

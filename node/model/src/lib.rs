@@ -7,6 +7,7 @@ mod architectures;
 mod card;
 mod config;
 mod decoder;
+mod description;
 mod error;
 mod folder;
 mod gguf;
@@ -20,6 +21,7 @@ mod tokenizer;
 mod weights;
 
 pub use card::{Card, SamplingDefaults};
+pub use description::Description;
 pub use error::{ModelError, Problem};
 pub use model::{LoadOptions, Model};
 pub use rope::RopeOverride;

@@ -37,13 +37,7 @@ impl Model {
     /// Names the weights, their settings and the card, wherever the files lie and whatever they
     /// are called. The first call for a file reads all of it.
     pub fn content_hash(&self) -> [u8; 32] {
-        let cache = hash::cache_folder();
-        let mut hasher = blake3::Hasher::new();
-        for file in &self.files {
-            hasher.update(hash::of_file(file, cache.as_deref()).as_bytes());
-        }
-        hasher.update(&serde_json::to_vec(&self.card).unwrap_or_default());
-        hasher.finalize().into()
+        hash::of_model(&self.files, &self.card)
     }
 }
 

@@ -48,6 +48,7 @@ pub(crate) fn request(
         grammar,
         scoring,
         embed: false,
+        ignores_logprobs: from.ignores_logprobs,
     })
 }
 
@@ -91,6 +92,7 @@ pub(crate) fn finish(finish: Finish) -> End {
 pub(crate) fn refusal(refusal: &Refusal) -> End {
     let kind = match refusal {
         Refusal::QueueFull(_) => RefusalKind::Overloaded,
+        Refusal::Unable(_) => RefusalKind::NotReady,
         Refusal::TooLong { .. } | Refusal::Invalid(_) | Refusal::Grammar(_) => RefusalKind::Invalid,
     };
     let grammar = matches!(refusal, Refusal::Grammar(_));

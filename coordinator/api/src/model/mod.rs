@@ -125,6 +125,7 @@ impl TextModel {
                 max_tokens: settings.max_tokens.map_or(room, |asked| asked.min(room)),
                 ignore_eos: settings.ignore_eos,
                 cache_salt: settings.cache_salt.clone(),
+                ignores_logprobs: settings.logprobs.is_none(),
                 ..tokens
             };
             let reading = Arc::new(reading);

@@ -86,6 +86,7 @@ impl Route {
                 let options = VulkanOptions { index, kv, flags, ..Default::default() };
                 Box::new(VulkanBackend::open(graph, &options).unwrap())
             }
+            other => panic!("{other:?} is not a native back end"),
         }
     }
 }

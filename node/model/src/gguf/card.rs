@@ -1,9 +1,6 @@
 //! The model card from GGUF's keys.
 
-use lazaret_graph::Graph;
-
 use super::header::Header;
-use crate::architectures::Architecture;
 use crate::error::require;
 use crate::tokenizer::{Kind, Piece, PreTokenizer, Prefix, byte_level, sentencepiece};
 use crate::{Card, Problem, SamplingDefaults, card};
@@ -13,11 +10,12 @@ const POOLINGS: [&str; 5] = ["none", "mean", "cls", "last", "rank"];
 
 pub(super) fn read(
     header: &Header,
-    architecture: &Architecture,
-    graph: &Graph,
+    architecture: &str,
+    vocab: usize,
+    embedding_length: usize,
 ) -> Result<Card, Problem> {
-    let (settings, vocab) = (&header.settings, graph.vocab);
-    let pooling: usize = settings.or(&format!("{}.pooling_type", architecture.name), 0)?;
+    let settings = &header.settings;
+    let pooling: usize = settings.or(&format!("{architecture}.pooling_type"), 0)?;
     let embeddings_only = match *POOLINGS.get(pooling).unwrap_or(&"unnamed") {
         "none" => false,
         "last" => true,
@@ -63,7 +61,7 @@ pub(super) fn read(
             control.map(|(id, piece)| (id, piece.text.as_str())),
             vocab,
         ),
-        embedding_length: graph.width(graph.residual),
+        embedding_length,
         appended_token: if settings.or(&key("add_eos_token"), false)? { id("eos")? } else { None },
         embeddings_only,
         sampling: SamplingDefaults::new(

@@ -51,6 +51,23 @@ struct Placed {
 
 impl Header {
     pub fn parse(file: &Bytes) -> Result<Self, Problem> {
+        let (header, mut reader, tensor_count) = Self::begin(file)?;
+        let mut placed = Vec::new();
+        for _ in 0..tensor_count {
+            placed.push(reader.tensor()?);
+        }
+        let alignment: u32 = header.settings.or("general.alignment", 32)?;
+        require!(alignment.is_power_of_two(), "its alignment is {alignment}");
+        let data_start = (reader.at as u64).next_multiple_of(alignment.into());
+        Ok(Self { tensors: attach_data(placed, file, data_start)?, ..header })
+    }
+
+    pub fn without_tensors(file: &Bytes) -> Result<Self, Problem> {
+        Ok(Self::begin(file)?.0)
+    }
+
+    /// The settings, the place where the list of tensors begins, and its length.
+    fn begin(file: &Bytes) -> Result<(Self, Reader<'_>, u64), Problem> {
         if !b"GGUF".starts_with(&file[..file.len().min(4)]) {
             return Err(mapped::stand_in(file).unwrap_or(Problem::NotAModel));
         }
@@ -81,14 +98,7 @@ impl Header {
             require!(!settings.0.contains_key(&key), "it has the setting {key:?} twice");
             settings.0.insert(key, value);
         }
-        let mut placed = Vec::new();
-        for _ in 0..tensor_count {
-            placed.push(reader.tensor()?);
-        }
-        let alignment: u32 = settings.or("general.alignment", 32)?;
-        require!(alignment.is_power_of_two(), "its alignment is {alignment}");
-        let data_start = (reader.at as u64).next_multiple_of(alignment.into());
-        Ok(Self { settings, arrays, tensors: attach_data(placed, file, data_start)? })
+        Ok((Self { settings, arrays, tensors: Vec::new() }, reader, tensor_count))
     }
 
     pub fn strings(&self, key: &str) -> Result<Vec<Cow<'_, str>>, Problem> {

@@ -14,7 +14,7 @@ use crate::architectures::Architecture;
 use crate::error::require;
 use crate::mapped::Mapped;
 use crate::weights::{Wanted, Weights};
-use crate::{LoadOptions, Model, ModelError, Problem};
+use crate::{Description, LoadOptions, Model, ModelError, Problem};
 
 #[derive(Default)]
 struct Tensors(BTreeMap<String, Tensor>);
@@ -45,7 +45,28 @@ pub(crate) fn open(path: &Path, options: &LoadOptions) -> Result<Model, ModelErr
         let architecture = Architecture::named(&stated)?;
         let config = config::read(&first.settings, architecture, &mut tensors)?;
         let graph = options.graph(architecture, config, &mut tensors)?;
-        Ok(Model { card: card::read(&first, architecture, &graph)?, graph, files })
+        let card = card::read(&first, architecture.name, graph.vocab, graph.width(graph.residual))?;
+        Ok(Model { card, graph, files })
+    };
+    build().map_err(|problem: Problem| problem.at(path))
+}
+
+pub(crate) fn describe(path: &Path) -> Result<Description, ModelError> {
+    let given = Mapped::open(path)?;
+    let shards = Header::without_tensors(&given.bytes).and_then(|head| shard_paths(path, &head));
+    let shards = shards.map_err(|problem| problem.at(path))?;
+    let open = |(shard, number): (&PathBuf, _)| Mapped::open_shard(shard, number, shards.len());
+    let files = match shards.is_empty() {
+        true => vec![given],
+        false => shards.iter().zip(1..).map(open).collect::<Result<_, _>>()?,
+    };
+    let build = || {
+        let header = Header::without_tensors(&files[0].bytes)?;
+        let architecture: String = header.settings.required("general.architecture")?;
+        let size = |name| header.settings.required(&format!("{architecture}.{name}"));
+        let vocab = header.strings("tokenizer.ggml.tokens")?.len();
+        let card = card::read(&header, &architecture, vocab, size("embedding_length")?)?;
+        Ok(Description { card, vocab, trained_context: size("context_length")?, files })
     };
     build().map_err(|problem: Problem| problem.at(path))
 }
