@@ -19,7 +19,7 @@ use crate::placement::{Arena, Placement};
 use crate::programs::Programs;
 use crate::upload::upload;
 
-const GENERATED_ROWS: usize = 64;
+pub(crate) const GENERATED_ROWS: usize = 64;
 const SLOTS: usize = 1024;
 /// Enough for 64 streams of 2,048 tokens, if the device has room.
 const PREFERRED_TOKENS: usize = 131_072;

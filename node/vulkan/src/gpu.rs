@@ -99,10 +99,12 @@ impl Target {
             LoadError::Unsupported(format!("LAZARET_VULKAN_SHADERS is wrong: {error}"))
         })?;
         let offered = physical.capabilities;
+        let matrices = tuning.subgroups && tuning.matrices;
         let capabilities = Capabilities {
             subgroup: if tuning.subgroups { offered.subgroup } else { 1 },
             integer_dot: offered.integer_dot && tuning.integer_dot,
-            matrices: offered.matrices.filter(|_| tuning.subgroups && tuning.matrices),
+            matrices: offered.matrices.filter(|_| matrices),
+            integer_matrices: offered.integer_matrices.filter(|_| matrices),
             ..offered
         };
         let mut sources = blake3::Hasher::new();

@@ -56,6 +56,11 @@ struct Row {
 };
 BUFFER(Rows, Row, 16);
 
+// Where a packed vector of `width` values has its 16 bytes number `part`: see emit.glsl.
+uint packed_at(uint vector, uint part, uint width, uint across) {
+    return across == 0 ? vector * (width / 32 * 3) + part : part * across + vector;
+}
+
 // This thread's number. Where the subgroup size is known, neighbours share a subgroup.
 uint thread() {
 #if SUBGROUP > 1

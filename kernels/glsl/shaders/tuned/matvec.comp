@@ -26,24 +26,27 @@ void main() {
     uint first = gl_WorkGroupID.y * LANES;
     uint segment = WIDTH1 == 0 || first < WIDTH0 ? 0 : first < WIDTH0 + WIDTH1 ? 1 : 2;
     uint column = first + lane() - (segment > 0 ? WIDTH0 : 0) - (segment > 1 ? WIDTH1 : 0);
-    float squares = fetch_squares(batch);
+    float squares[PASSES];
+    UNROLL(pass, PASSES) squares[pass] = fetch_squares(batch, pass);
     float bias = 0.0;
     if (BY_SEGMENT(BIAS) == 1) bias = BY_SEGMENT(p.bias).at[column];
 
     Vectors weights[1] = {BY_SEGMENT(p.weights)};
     uint row = batch.matrix * WIDTH0 + column;
+    Totals totals;
     if (FORMAT1.kind != FORMAT0.kind && segment == 1) {
-        sum_run(Format[](FORMAT1), weights, row, batch);
+        totals = multiply(Format[](FORMAT1), weights, row, batch);
     } else if (FORMAT2.kind != FORMAT0.kind && segment == 2) {
-        sum_run(Format[](FORMAT2), weights, row, batch);
+        totals = multiply(Format[](FORMAT2), weights, row, batch);
     } else {
-        sum_run(Format[](FORMAT0), weights, row, batch);
+        totals = multiply(Format[](FORMAT0), weights, row, batch);
     }
-    barrier();
 
-    // Teams narrower than a subgroup share one, and its shuffles need them all.
-    if (!TAKES_PART(thread() / 32 * 32 < batch.count * LANES)) return;
-    precise float value = joined(0, 0) * norm_factor(squares) + bias;
     OutFloats result = BY_SEGMENT(p.result);
-    if (team() < batch.count) result.at[batch.own_output * BY_SEGMENT(WIDTH) + column] = value;
+    REPEAT(pass, PASSES) {
+        // Teams narrower than a subgroup share one, and its shuffles need them all.
+        if (!TAKES_PART(own_token(pass) - thread() % 32 / LANES < batch.count)) continue;
+        precise float value = totals.of[pass][0] * norm_factor(squares[pass]) + bias;
+        if (own_token(pass) < batch.count) result.at[batch.own_outputs[pass] * BY_SEGMENT(WIDTH) + column] = value;
+    }
 }

@@ -11,7 +11,7 @@ layout(push_constant) uniform Parameters {
     Floats bias;
     Pairs choices;
     OutFloats residual;
-    Floats norm;
+    Floats norm, scales;
     OutFloats out_floats;
     OutShorts out_halves;
     OutVectors out_packed;
@@ -36,19 +36,25 @@ void main() {
     float shares[RANKS];
     UNROLL(rank, RANKS) shares[rank] = uintBitsToFloat(p.choices.at[gl_WorkGroupID.x * RANKS + rank].y);
 #endif
-    float squares = fetch_squares(batch);
-    vec2 fetched = team() < batch.count ? fetch_residual(batch.own_output, column) : vec2(0);
+    float squares[PASSES];
+    UNROLL(pass, PASSES) squares[pass] = fetch_squares(batch, pass);
+    vec2 fetched[PASSES];
+    UNROLL(pass, PASSES) {
+        fetched[pass] = own_token(pass) < batch.count ? fetch_residual(batch.own_outputs[pass], column) : vec2(0);
+    }
     float bias = BIAS == 1 ? p.bias.at[column] : 0.0;
     Vectors weights[1] = {p.weights};
-    sum_run(Format[](FORMAT0), weights, batch.matrix * OUT_WIDTH + column, batch);
-    barrier();
+    Totals totals = multiply(Format[](FORMAT0), weights, batch.matrix * OUT_WIDTH + column, batch);
 
-    if (!TAKES_PART(team() < batch.count)) return;
+    REPEAT(pass, PASSES) {
+        bool live = own_token(pass) < batch.count;
+        if (!TAKES_PART(live)) continue;
 #if ROUTED
-    precise float value = 0.0;
-    UNROLL(rank, RANKS) value = fma(shares[rank], joined(0, rank), value);
+        precise float value = 0.0;
+        UNROLL(rank, RANKS) value = fma(shares[rank], totals.of[pass][rank], value);
 #else
-    precise float value = joined(0, 0) * norm_factor(squares) + bias;
+        precise float value = totals.of[pass][0] * norm_factor(squares[pass]) + bias;
 #endif
-    add_to_residual(batch.own_output, column, fetched, value, team() < batch.count);
+        add_to_residual(batch.own_outputs[pass], column, fetched[pass], value, live);
+    }
 }

@@ -12,7 +12,7 @@ layout(push_constant) uniform Parameters {
     OutFloats out_floats;
     OutShorts out_halves;
     OutVectors out_packed;
-    Floats logits;
+    Floats logits, balance;
     OutPairs choices;
     Vectors groups;
     Words order;
@@ -38,17 +38,20 @@ void main() {
         if (rank == 0 && TAKES_PART(team() == 0)) store_choices(row, team() == 0);
         return;
     }
-    batch.first = batch.own_input = row;
+    batch.first = batch.own_inputs[0] = row;
     uint expert = choose_experts(row, rank + 1);
     batch.matrix = max_of_32(lane() == 31 ? expert : 0);
 #endif
-    float squares = fetch_squares(batch);
+    float squares[PASSES];
+    UNROLL(pass, PASSES) squares[pass] = fetch_squares(batch, pass);
     uint column = gl_WorkGroupID.y * 32 + lane();
     Vectors weights[2] = {p.gate, p.up};
-    sum_run(Format[](FORMAT0, FORMAT1), weights, batch.matrix * OUT_WIDTH + column, batch);
-    barrier();
+    Totals totals = multiply(Format[](FORMAT0, FORMAT1), weights, batch.matrix * OUT_WIDTH + column, batch);
 
-    if (!TAKES_PART(team() < batch.count)) return;
-    precise vec2 products = vec2(joined(0, 0), joined(1, 0)) * norm_factor(squares);
-    emit(batch.own_output, column, swiglu(products.x, products.y), team() < batch.count);
+    REPEAT(pass, PASSES) {
+        bool live = own_token(pass) < batch.count;
+        if (!TAKES_PART(live)) continue;
+        precise vec2 products = vec2(totals.of[pass][0], totals.of[pass][1]) * norm_factor(squares[pass]);
+        emit(batch.own_outputs[pass], column, swiglu(products.x, products.y), live);
+    }
 }

@@ -29,6 +29,7 @@ impl Device {
             .buffer_device_address(true)
             .storage_buffer8_bit_access(true)
             .shader_float16(offered.matrices.is_some())
+            .shader_int8(offered.integer_matrices.is_some())
             .vulkan_memory_model(offered.matrices.is_some())
             .vulkan_memory_model_device_scope(offered.matrices.is_some());
         let mut sizing = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()

@@ -1,5 +1,6 @@
 //! What a GPU is and what it offers, before it is opened.
 
+use std::cmp::Reverse;
 use std::ffi::{CStr, CString};
 
 use ash::vk;
@@ -24,6 +25,8 @@ pub(crate) struct Capabilities {
     pub integer_dot: bool,
     /// M, N and K of the f16 cooperative matrices.
     pub matrices: Option<[usize; 3]>,
+    /// The same of the int8 ones.
+    pub integer_matrices: Option<[usize; 3]>,
     pub shared_bytes: usize,
     pub max_threads: usize,
 }
@@ -89,6 +92,7 @@ impl Physical {
                 subgroup: 1,
                 integer_dot: false,
                 matrices: None,
+                integer_matrices: None,
                 shared_bytes: limits.max_compute_shared_memory_size as usize,
                 max_threads: (limits.max_compute_work_group_invocations)
                     .min(limits.max_compute_work_group_size[0])
@@ -160,7 +164,7 @@ impl Physical {
             let model =
                 features12.vulkan_memory_model & features12.vulkan_memory_model_device_scope;
             if usable & model == vk::TRUE {
-                self.capabilities.matrices = self.matrix_shape(size);
+                self.choose_matrices(size, features12.shader_int8 == vk::TRUE);
             }
         }
         self.capabilities.integer_dot = dot.shader_integer_dot_product == vk::TRUE;
@@ -174,20 +178,32 @@ impl Physical {
         needed.into_iter().find(|&(present, _)| present == vk::FALSE).map(|(_, name)| name)
     }
 
-    /// The largest f16 × f16 + f32 shape that the kernels can use.
-    fn matrix_shape(&self, subgroup: u32) -> Option<[usize; 3]> {
+    /// Takes the largest f16 shape that the kernels can use, and the int8 one of the fewest columns.
+    fn choose_matrices(&mut self, subgroup: u32, has_int8: bool) {
+        use vk::ComponentTypeKHR as Type;
         let extension =
             khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device has the extension.
-        let shapes =
-            unsafe { extension.get_physical_device_cooperative_matrix_properties(self.raw) };
-        let (half, float) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
-        (shapes.ok()?.iter())
-            .filter(|s| [s.a_type, s.b_type, s.c_type, s.result_type] == [half, half, float, float])
-            .filter(|s| s.scope == vk::ScopeKHR::SUBGROUP && s.m_size <= subgroup)
-            .map(|s| [s.m_size, s.n_size, s.k_size].map(|size| size as usize))
-            .filter(|shape| shape.iter().all(|size| [8, 16].contains(size)))
-            .max_by_key(|shape| shape.iter().product::<usize>())
+        let all = unsafe { extension.get_physical_device_cooperative_matrix_properties(self.raw) }
+            .unwrap_or_default();
+        let shapes = |factor: Type, sum: Type| {
+            (all.iter())
+                .filter(move |s| [s.a_type, s.b_type] == [factor; 2])
+                .filter(move |s| [s.c_type, s.result_type] == [sum; 2])
+                .filter(|s| s.scope == vk::ScopeKHR::SUBGROUP && s.m_size <= subgroup)
+                .filter(|s| s.saturating_accumulation == vk::FALSE)
+                .map(|s| [s.m_size, s.n_size, s.k_size].map(|size| size as usize))
+                .filter(|[m, n, _]| [8, 16].contains(m) && [8, 16].contains(n))
+        };
+        let halves = || shapes(Type::FLOAT16, Type::FLOAT32).filter(|[.., k]| [8, 16].contains(k));
+        let matrices = halves().max_by_key(|shape| shape.iter().product::<usize>());
+        // Integer sums are scaled as floats, so there must be a float matrix of their shape.
+        let integers = shapes(Type::SINT8, Type::SINT32)
+            .filter(|[.., k]| has_int8 && [8, 16, 32].contains(k))
+            .filter(|shape| halves().any(|floats| floats[..2] == shape[..2]))
+            .max_by_key(|&[m, n, k]| (Reverse(n), k, m));
+        self.capabilities.matrices = matrices;
+        self.capabilities.integer_matrices = integers;
     }
 
     pub(super) fn has(&self, extension: &CStr) -> bool {

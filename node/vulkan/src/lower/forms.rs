@@ -8,6 +8,7 @@ use lazaret_backend::Stage;
 use lazaret_graph::{Norm, Op, Value};
 
 use super::Lowering;
+use crate::backend::GENERATED_ROWS;
 use crate::dispatch::{Dispatch, Extent, Section};
 use crate::placement::{Activation, Region};
 
@@ -54,6 +55,14 @@ impl Lowering<'_> {
     /// The form in which the matvec kernels multiply `op`'s input.
     pub(super) fn matvec_form(&self, op: &lazaret_graph::MatMul) -> Forms {
         if self.format(op.weight).kind.is_quantised() { Forms::PACKED } else { Forms::FLOATS }
+    }
+
+    /// The columns in which `value` is packed, or 0 if vector follows vector. See `emit.glsl`.
+    pub(super) fn across(&self, value: Value) -> usize {
+        let in_columns = self.suits_matrices()
+            && self.rows <= GENERATED_ROWS
+            && self.context.graph.vectors_per_row(value) == 1;
+        if in_columns { GENERATED_ROWS } else { 0 }
     }
 
     /// For each later reader of `value`, the form that it wants and whether it can finish a norm.
@@ -117,7 +126,9 @@ impl Lowering<'_> {
             (Forms::PACKED, "EMIT_PACKED", "out_packed", at.packed),
         ];
         outputs.into_iter().fold(
-            dispatch.with("OUT_WIDTH", self.width(value)),
+            dispatch
+                .with("OUT_WIDTH", self.width(value))
+                .with("OUT_ACROSS", if forms.has(Forms::PACKED) { self.across(value) } else { 0 }),
             |dispatch, (form, flag, name, region)| {
                 dispatch
                     .with(flag, forms.has(form))

@@ -1,10 +1,13 @@
 //! Turns a plan into dispatches. No device is involved: only addresses and capabilities.
 
 mod attention;
+mod convolve;
 mod forms;
 mod gemm;
 mod matvec;
+mod matvec_shape;
 mod plain;
+mod router;
 mod sample;
 #[cfg(test)]
 mod tests;
@@ -127,18 +130,20 @@ impl Lowering<'_> {
             ("matvec_residual" | "matvec_experts_down", _) => self.matvec_residual(ops),
             ("gemm" | "gemm_qkv", _) => self.gemm(&products(ops), None),
             ("gemm_residual", [Op::MatMul(product), Op::Add(add)]) => {
-                self.gemm(&[*product], Some(add.into))
+                self.gemm_residual(*product, *add)
             }
             ("gemm_swiglu" | "gemm_experts_up", _) => self.gemm_swiglu(ops),
             ("gemm_experts_down", [Op::ExpertMatMul(down), _, Op::Add(add)]) => {
                 self.gemm(&[*down], None)?;
-                self.combine(down.out, add.into, None);
+                self.combine(down.out, add, None);
                 Some(())
             }
             ("norm_pack", [Op::Norm(norm)]) => {
                 self.norm_pack(norm);
                 Some(())
             }
+            ("convolve_qkv", _) => self.convolve_qkv(ops),
+            ("router_mlp", _) => self.router_mlp(ops),
             ("rope_store", _) => self.rope_store(ops, true),
             ("decode_split_rope" | "decode_split", _) => {
                 self.split_attention(ops, self.context.splits())
@@ -216,7 +221,7 @@ impl Lowering<'_> {
         let mut kinds: Vec<_> = tensors.iter().map(|tensor| tensor.kind.to_string()).collect();
         kinds.dedup();
         let rows: usize = tensors.iter().map(|tensor| tensor.rows).sum();
-        let bytes = tensors.iter().map(|tensor| tensor.data.len() as u64).sum();
+        let bytes = tensors.iter().map(|tensor| tensor.bytes() as u64).sum();
         let traffic = match self.is_routed(&products[0]) {
             true => {
                 Traffic::Experts { bytes, used: graph.experts_used, experts: tensors[0].matrices }

@@ -35,6 +35,7 @@ fn target() -> Target {
         subgroup: 32,
         integer_dot: true,
         matrices: Some([16; 3]),
+        integer_matrices: Some([16, 8, 32]),
         shared_bytes: 49152,
         max_threads: 1024,
     };
