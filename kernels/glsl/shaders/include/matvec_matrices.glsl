@@ -22,6 +22,8 @@
 #define SUBGROUPS (THREADS / SUBGROUP)
 #define STRIPS (SUBGROUP / M)
 #define FRAGMENTS (TOKENS / N)
+// A thread's share of one accumulator.
+#define ELEMENTS (M * N / SUBGROUP)
 #define MATRIX_TEAMS (ALL_TEAMS / MATRICES)
 #define CHAIN_BLOCKS (CHAIN_RUNS * RUN_BLOCKS)
 // A subgroup brings in the inputs of INPUT_BLOCKS blocks at a time, a token's block to a lane.
@@ -45,6 +47,12 @@ shared Unit stage[SUBGROUPS][UNITS * max(INPUTS_AT + ENTRIES * 3, SHARED_TOKENS 
 // As many of the fold's factors as the formats need.
 shared float row_factors[SUBGROUPS][FACTORS * SUBGROUP];
 shared float input_factors[SUBGROUPS][min(FACTORS, 3) * ENTRIES];
+
+// A block that there is, for one that may lie past the row's end.
+const bool OVERRUNS = MATRIX_TEAMS * CHAIN_BLOCKS > BLOCKS || CHAIN_BLOCKS % AHEAD != 0;
+uint within(uint block) {
+    return OVERRUNS ? min(block, BLOCKS - 1) : block;
+}
 
 uint factors_of(Format f) {
     return has_half_scales(f) ? 4 : has_signed_codes(f) ? 1 : 2;
@@ -78,104 +86,112 @@ void stage_inputs(Format f, uvec4 fetched[OWN_ENTRIES][3]) {
     }
 }
 
-// Entries past the batch keep what they had: no sum that counts sees them.
 void fetch_inputs(Batch batch, uint first, inout uvec4 fetched[OWN_ENTRIES][3]) {
     UNROLL(e, OWN_ENTRIES) {
-        uint entry = e * SUBGROUP + gl_SubgroupInvocationID;
-        uint block = min(first + entry / TOKENS, BLOCKS - 1), token = entry % TOKENS;
-        if (entry < ENTRIES && token < batch.count) UNROLL(i, 3) {
-            fetched[e][i] = p.in_packed.at[packed_input(batch, token, block * 3 + i)];
-        }
+        uint entry = (e * SUBGROUP + gl_SubgroupInvocationID) % ENTRIES;
+        uint block = within(first + entry / TOKENS), token = entry % TOKENS;
+        UNROLL(i, 3) fetched[e][i] = p.in_packed.at[packed_input(batch, token, block * 3 + i)];
     }
 }
 
-// Folds the staged block into `sums`. Its inputs begin at entry `first`.
-void fold_block(Format f, uint first, uint tokens, inout Sums sums[FRAGMENTS][STRIPS]) {
-    uint s = gl_SubgroupID;
-    uint windows = has_half_scales(f) ? 2 : 1;
-    Weights weights[STRIPS][2][32 / K];
-    Sums w[STRIPS][4];
+// The staged block of weights, in strips of M rows.
+struct Strip {
+    Weights windows[2][32 / K];
+    Sums factors[4];
+};
+
+Strip load_strip(Format f, uint strip) {
+    Strip w;
+    UNROLL(h, 2) if (h == 0 || has_half_scales(f)) UNROLL(k, 32 / K) {
+        uint byte = (strip * M * 3 + h) * 16 + k * K;
+        coopMatLoad(w.windows[h][k], stage[gl_SubgroupID], byte * UNITS / 16, 3 * UNITS, BY_ROWS);
+    }
+    UNROLL(i, 4) {
+        w.factors[i] = Sums(0.0);
+        if (i < factors_of(f)) coopMatLoad(w.factors[i], row_factors[gl_SubgroupID], i * SUBGROUP + strip * M, 0, BY_COLUMNS);
+    }
+    return w;
+}
+
+// Folds the block into the sums of the N tokens whose inputs begin at `entry`. Runs of one block
+// need no sums of their own: `sums` are then the chain's.
+void fold_fragment(Format f, Strip strips[STRIPS], uint entry, inout float sums[STRIPS][ELEMENTS]) {
+    Inputs inputs[32 / K];
+    UNROLL(k, 32 / K) {
+        uint byte = (INPUTS_AT + entry * 3) * 16 + k * K;
+        coopMatLoad(inputs[k], stage[gl_SubgroupID], byte * UNITS / 16, 3 * UNITS, BY_COLUMNS);
+    }
+    Sums x[3];
+    UNROLL(i, 3) {
+        x[i] = Sums(0.0);
+        if (i < factors_of(f)) coopMatLoad(x[i], input_factors[gl_SubgroupID], i * ENTRIES + entry, 0, BY_ROWS);
+    }
     UNROLL(strip, STRIPS) {
-        UNROLL(h, 2) if (h < windows) UNROLL(k, 32 / K) {
-            coopMatLoad(weights[strip][h][k], stage[s], ((strip * M * 3 + h) * 16 + k * K) * UNITS / 16, 3 * UNITS, BY_ROWS);
+        Strip w = strips[strip];
+        Dots dots[2] = {Dots(0), Dots(0)};
+        UNROLL(k, 32 / K) {
+            dots[0] = coopMatMulAdd(w.windows[0][k], inputs[k], dots[0]);
+            if (has_half_scales(f)) dots[1] = coopMatMulAdd(w.windows[1][k], inputs[k], dots[1]);
         }
-        UNROLL(i, 4) {
-            w[strip][i] = Sums(0.0);
-            if (i < factors_of(f)) coopMatLoad(w[strip][i], row_factors[s], i * SUBGROUP + strip * M, 0, BY_COLUMNS);
-        }
-    }
-    UNROLL(t, FRAGMENTS) if (t == 0 || t * N < tokens) {
-        Inputs inputs[32 / K];
-        uint at = (INPUTS_AT + (first + t * N) * 3) * UNITS;
-        UNROLL(k, 32 / K) coopMatLoad(inputs[k], stage[s], at + k * K * UNITS / 16, 3 * UNITS, BY_COLUMNS);
-        Sums x[3];
-        UNROLL(i, 3) {
-            x[i] = Sums(0.0);
-            if (i < factors_of(f)) coopMatLoad(x[i], input_factors[s], i * ENTRIES + first + t * N, 0, BY_ROWS);
-        }
-        UNROLL(strip, STRIPS) {
-            Sums dots[2];
-            UNROLL(h, 2) {
-                Dots exact = Dots(0);
-                if (h < windows) UNROLL(k, 32 / K) exact = coopMatMulAdd(weights[strip][h][k], inputs[k], exact);
-                dots[h] = Sums(exact);
-            }
-            UNROLL(e, dots[0].length()) {
-                vec2 scale = vec2(w[strip][0][e], w[strip][2][e]);
-                vec2 offset = vec2(w[strip][1][e], w[strip][3][e]);
-                vec4 factors = vec4(x[0][e], x[1][e], x[2][e], x[1][e]);
-                // Runs of one block need no sums of their own: `sums` are then the chain's.
-                float before = sums[t][strip][e];
-                precise float sum = fold(f, vec2(dots[0][e], dots[1][e]), scale, offset, factors, RUN_BLOCKS > 1 ? before : 0.0);
-                if (RUN_BLOCKS == 1) sum += before;
-                sums[t][strip][e] = sum;
-            }
+        Sums first = Sums(dots[0]), second = Sums(dots[1]);
+        UNROLL(e, ELEMENTS) {
+            vec2 scale = vec2(w.factors[0][e], w.factors[2][e]), offset = vec2(w.factors[1][e], w.factors[3][e]);
+            vec4 factors = vec4(x[0][e], x[1][e], x[2][e], x[1][e]);
+            float before = sums[strip][e];
+            precise float sum = fold(f, vec2(first[e], second[e]), scale, offset, factors, RUN_BLOCKS > 1 ? before : 0.0);
+            if (RUN_BLOCKS == 1) sum += before;
+            sums[strip][e] = sum;
         }
     }
 }
 
-void end_run(inout Sums sums[FRAGMENTS][STRIPS], inout Sums chain[FRAGMENTS][STRIPS]) {
-    UNROLL(t, FRAGMENTS) UNROLL(strip, STRIPS) {
-        UNROLL(e, sums[t][strip].length()) {
-            precise float sum = chain[t][strip][e] + sums[t][strip][e];
-            chain[t][strip][e] = sum;
-        }
-        sums[t][strip] = Sums(0.0);
-    }
-}
+#define EACH_SUM UNROLL(t, FRAGMENTS) UNROLL(strip, STRIPS) UNROLL(e, ELEMENTS)
+// Written out, because NVIDIA's compiler leaves the loop rolled and its sums in memory.
+#define FOLD(t) if (t < FRAGMENTS && (t == 0 || t * N < batch.count)) \
+    fold_fragment(f, strips, i % INPUT_BLOCKS * TOKENS + t * N, sums[t % FRAGMENTS])
 
-// As on threads, loads are carried round the loop. Every team takes the same turns, past the row's
-// end with weights of 0: where subgroups may part ways, NVIDIA's barrier among one costs 30
-// instructions, not 1.
-void sum_chain(Format f, Vectors matrix, uint row, Batch batch, out Sums chain[FRAGMENTS][STRIPS]) {
+// A turn of the loop takes AHEAD blocks, while the next turn's are on their way. Every team takes
+// the same turns, past the row's end with weights of 0: where subgroups may part ways, NVIDIA's
+// barrier among one costs 30 instructions, not 1.
+void sum_chain(Format f, Vectors matrix, uint row, Batch batch, out float chain[FRAGMENTS][STRIPS][ELEMENTS]) {
     uint first = team() % MATRIX_TEAMS * CHAIN_BLOCKS;
-    const bool overruns = MATRIX_TEAMS * CHAIN_BLOCKS > BLOCKS;
-    Stored stored[AHEAD];
-    UNROLL(i, AHEAD) stored[i] = fetch(f, matrix, row / 32, row % 32, overruns ? min(first + i, BLOCKS - 1) : first + i);
+    Stored next[AHEAD];
+    UNROLL(i, AHEAD) next[i] = fetch(f, matrix, row / 32, row % 32, within(first + i));
     uvec4 fetched[OWN_ENTRIES][3];
     fetch_inputs(batch, first, fetched);
     fill_tables();
 
     if (has_half_scales(f)) put(gl_SubgroupInvocationID * 3 + 1, uvec4(0));
-    Sums sums[FRAGMENTS][STRIPS];
-    UNROLL(t, FRAGMENTS) UNROLL(strip, STRIPS) chain[t][strip] = sums[t][strip] = Sums(0.0);
-    [[dont_unroll]] for (uint turn = 0; turn < CHAIN_BLOCKS; turn += AHEAD) UNROLL(i, AHEAD) {
-        uint done = turn + i, block = first + done;
-        if (CHAIN_BLOCKS % AHEAD != 0 && i >= CHAIN_BLOCKS % AHEAD && done >= CHAIN_BLOCKS) continue;
-        Block w = unpack(f, stored[i]);
-        if (overruns && block >= BLOCKS) w.scale = w.minimum = vec2(0);
-        if (done + AHEAD < CHAIN_BLOCKS) stored[i] = fetch(f, matrix, row / 32, row % 32, min(block + AHEAD, BLOCKS - 1));
-        barrier_among(SUBGROUP);
-        stage_weights(f, w);
-        if (i % INPUT_BLOCKS == 0) {
-            stage_inputs(f, fetched);
-            if (done + INPUT_BLOCKS < CHAIN_BLOCKS) fetch_inputs(batch, block + INPUT_BLOCKS, fetched);
+    float sums[FRAGMENTS][STRIPS][ELEMENTS];
+    EACH_SUM chain[t][strip][e] = sums[t][strip][e] = 0.0;
+    [[dont_unroll]] for (uint turn = 0; turn < CHAIN_BLOCKS; turn += AHEAD) {
+        Stored now[AHEAD];
+        UNROLL(i, AHEAD) now[i] = next[i];
+        if (turn + AHEAD < CHAIN_BLOCKS) UNROLL(i, AHEAD) {
+            next[i] = fetch(f, matrix, row / 32, row % 32, within(first + turn + AHEAD + i));
         }
-        barrier_among(SUBGROUP);
-        fold_block(f, i % INPUT_BLOCKS * TOKENS, batch.count, sums);
-        if (RUN_BLOCKS > 1 && CHAIN_RUNS > 1 && (done + 1) % RUN_BLOCKS == 0) end_run(sums, chain);
+        UNROLL(i, AHEAD) {
+            uint done = turn + i;
+            Block w = unpack(f, now[i]);
+            if (OVERRUNS && (first + done >= BLOCKS || done >= CHAIN_BLOCKS)) w.scale = w.minimum = vec2(0);
+            barrier_among(SUBGROUP);
+            stage_weights(f, w);
+            if (i % INPUT_BLOCKS == 0) {
+                stage_inputs(f, fetched);
+                if (done + INPUT_BLOCKS < CHAIN_BLOCKS) fetch_inputs(batch, first + done + INPUT_BLOCKS, fetched);
+            }
+            barrier_among(SUBGROUP);
+            Strip strips[STRIPS];
+            UNROLL(strip, STRIPS) strips[strip] = load_strip(f, strip);
+            FOLD(0); FOLD(1); FOLD(2); FOLD(3); FOLD(4); FOLD(5); FOLD(6); FOLD(7);
+            if (RUN_BLOCKS > 1 && CHAIN_RUNS > 1 && (done + 1) % RUN_BLOCKS == 0) EACH_SUM {
+                precise float sum = chain[t][strip][e] + sums[t][strip][e];
+                chain[t][strip][e] = sum;
+                sums[t][strip][e] = 0.0;
+            }
+        }
     }
-    if (RUN_BLOCKS == 1 || CHAIN_RUNS == 1) chain = sums;
+    if (RUN_BLOCKS == 1 || CHAIN_RUNS == 1) EACH_SUM chain[t][strip][e] = sums[t][strip][e];
 }
 
 // The sum of one matrix's chains for this thread's row and token.
@@ -191,14 +207,15 @@ float joined(uint matrix, uint token) {
 
 // Gate and up have one format here.
 Totals multiply(Format f[MATRICES], Vectors matrices[MATRICES], uint row, Batch batch) {
-    Sums chain[FRAGMENTS][STRIPS];
+    float chain[FRAGMENTS][STRIPS][ELEMENTS];
     sum_chain(f[0], team() < MATRIX_TEAMS ? matrices[0] : matrices[MATRICES - 1], row, batch, chain);
     Totals totals;
     UNROLL(share, TOKENS / SHARED_TOKENS) {
         if (share > 0) barrier(); else barrier_among(SUBGROUP);
         UNROLL(t, SHARED_TOKENS / N) UNROLL(strip, STRIPS) {
             uint at = t * N * SUMS_STRIDE + strip * M / 4;
-            Sums sums = chain[share * SHARED_TOKENS / N + t][strip];
+            Sums sums = Sums(0.0);
+            UNROLL(e, ELEMENTS) sums[e] = chain[share * SHARED_TOKENS / N + t][strip][e];
             coopMatStore(sums, stage[gl_SubgroupID], at * UNITS, SUMS_STRIDE * UNITS, BY_COLUMNS);
         }
         barrier();

@@ -56,7 +56,7 @@ Stored fetch(Format f, Vectors matrix, uint tile, uint lane, uint block) {
 
 #if IQ4_COPIES > 0
 // The values of both codes of a byte. Lanes read different copies, which lie in different banks.
-shared uint iq4_table[256 * IQ4_COPIES];
+shared uint iq4_table[256][IQ4_COPIES];
 
 int iq4_value(uint code) {
     const ivec4 values = ivec4(IQ4_VALUES);
@@ -73,11 +73,9 @@ uint iq4_entry(uint codes) {
 #endif
 }
 
-// The entry for one byte of `word`. Reckoned in bytes, its address is one shift and one mask.
+// The entry for one byte of `word`.
 uint iq4_pair(uint word, uint byte) {
-    uint from = 8 * byte, to = findLSB(4 * IQ4_COPIES);
-    uint moved = from > to ? word >> (from - to) : word << (to - from);
-    return iq4_table[(moved & 255 << to | thread() % IQ4_COPIES * 4) / 4];
+    return iq4_table[word >> 8 * byte & 255][thread() % IQ4_COPIES];
 }
 #endif
 
@@ -87,7 +85,7 @@ void fill_tables() {
     const uint each = min(IQ4_COPIES, 4);
     for (uint at = thread() * each; at < 256 * IQ4_COPIES; at += THREADS * each) {
         uint entry = iq4_entry(at / IQ4_COPIES);
-        UNROLL(i, each) iq4_table[at + i] = entry;
+        UNROLL(i, each) iq4_table[at / IQ4_COPIES][at % IQ4_COPIES + i] = entry;
     }
     barrier();
 #endif

@@ -44,8 +44,7 @@ void main() {
 
     OutFloats result = BY_SEGMENT(p.result);
     REPEAT(pass, PASSES) {
-        // Teams narrower than a subgroup share one, and its shuffles need them all.
-        if (!TAKES_PART(own_token(pass) - thread() % 32 / LANES < batch.count)) continue;
+        if (is_done(batch, pass)) return;
         precise float value = totals.of[pass][0] * norm_factor(squares[pass]) + bias;
         if (own_token(pass) < batch.count) result.at[batch.own_outputs[pass] * BY_SEGMENT(WIDTH) + column] = value;
     }

@@ -47,8 +47,8 @@ void main() {
     Totals totals = multiply(Format[](FORMAT0), weights, batch.matrix * OUT_WIDTH + column, batch);
 
     REPEAT(pass, PASSES) {
+        if (is_done(batch, pass)) return;
         bool live = own_token(pass) < batch.count;
-        if (!TAKES_PART(live)) continue;
 #if ROUTED
         precise float value = 0.0;
         UNROLL(rank, RANKS) value = fma(shares[rank], totals.of[pass][rank], value);

@@ -138,7 +138,8 @@ impl Lowering<'_> {
         let (subgroup, threads) = (capabilities.subgroup, order.chain_teams * TILE_ROWS);
         let chain_blocks = order.chain_runs * order.run_blocks;
         let ahead = |tokens: usize| {
-            (tuning.matrix_ahead * n / tokens).max(tuning.matrix_ahead / 2).clamp(1, 1 << chain_blocks.ilog2())
+            let most = (tuning.matrix_ahead * n / tokens).max(tuning.matrix_ahead / 2);
+            halving(most.max(1)).find(|&ahead| ahead <= 2 || chain_blocks % ahead == 0).unwrap_or(1)
         };
         let input_blocks = |tokens: usize| (subgroup / tokens).clamp(1, ahead(tokens));
         let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n));
