@@ -121,11 +121,11 @@ impl Store for Embedded {
 
     fn attend(
         &self,
-        address: String,
+        _: String,
         company: watch::Sender<Company>,
         leave: BoxFuture<'static, ()>,
     ) -> BoxFuture<'static, ()> {
-        company.send_replace(Company { addresses: vec![address], term: Some(Term(0)) });
+        company.send_replace(Company { addresses: Vec::new(), term: Some(Term(0)) });
         leave
     }
 }

@@ -1,12 +1,13 @@
 //! What a coordinator must not forget, and what several coordinators share.
 //!
-//! A [`Store`] holds keys and values, changed by compare-and-swap, and names one leader. A
-//! [`Ledger`] keeps a whole copy of one in memory, so that nobody waits to read, and changes it by
-//! transactions over typed records. The crate knows nothing of what is stored, and depends on
-//! nothing else in the workspace.
+//! A [`Store`] holds keys and values, changed by compare-and-swap, and names one leader:
+//! [`Embedded`] in a file, and [`Etcd`] for several coordinators. A [`Ledger`] keeps a whole copy of
+//! one in memory, so that nobody waits to read, and changes it by transactions over typed records.
+//! The crate knows nothing of what is stored, and depends on nothing else in the workspace.
 
 mod embedded;
 mod error;
+mod etcd;
 mod format;
 mod ledger;
 mod view;
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 
 pub use embedded::Embedded;
 pub use error::StoreError;
+pub use etcd::{Etcd, EtcdSettings, SettingsError};
 pub use format::FORMAT;
 pub use ledger::Ledger;
 pub use view::{Edit, MOST_BYTES, MOST_CHANGES, View};
@@ -50,7 +52,7 @@ pub struct Term(pub i64);
 /// The coordinators that use a store, as one of them last saw them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Company {
-    /// Their addresses, the leader's first.
+    /// Their addresses, the leader's first. A store that only one can use gives none.
     pub addresses: Vec<String>,
     /// Set while this one leads.
     pub term: Option<Term>,

@@ -137,7 +137,6 @@ pub async fn a_lone_coordinator_leads(connect: Connect<'_>) {
     let as_leader = || ledger.update(|edit| edit.as_leader().and_then(|()| edit.put("k", &1)));
     assert_eq!(as_leader().await, Err(StoreError::NotLeader));
     tokio::spawn(ledger.attend("http://a".into(), pending().boxed()));
-    let company = soon(ledger.company().wait_for(|it| it.term.is_some())).await.unwrap().clone();
-    assert_eq!(company.addresses, ["http://a"]);
+    soon(ledger.company().wait_for(|it| it.term.is_some())).await.unwrap();
     as_leader().await.unwrap();
 }

@@ -4,6 +4,7 @@
 
 mod contract;
 mod embedded;
+mod etcd;
 mod unreliable;
 
 use std::sync::Arc;
