@@ -20,6 +20,8 @@ pub struct Replica {
     pub plan: PlanHash,
     pub class: DeviceClass,
     pub is_on_cpu: bool,
+    /// It promises no bits, scores no prompt and gives no embedding.
+    pub is_llama_server: bool,
     /// Of the rules that it follows.
     pub generation: u64,
     pub context: u32,

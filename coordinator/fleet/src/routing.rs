@@ -22,6 +22,8 @@ pub struct Demand<'a> {
     pub content: &'a ContentHash,
     /// The context must hold at least one more than this.
     pub tokens: u32,
+    /// It asks for what a llama-server does not give.
+    pub needs_native: bool,
     /// The plan that began the answer, under which it would go on with the same bits.
     pub plan: Option<&'a PlanHash>,
     /// Nodes that have just failed or refused it.
@@ -98,6 +100,7 @@ impl Fleet {
         let twins = self.berths().filter(|(_, node, berth)| {
             let replica = &berth.replica;
             (replica.model == model && replica.plan == *plan && replica.context >= tokens)
+                && !replica.is_llama_server
                 && node.obstacle(berth).is_none()
                 && replica.standing != Standing::Suspect
                 && node.requests() < replica.slots.max(1).into()
@@ -179,6 +182,7 @@ impl Demand<'_> {
         // One that is loading may not know its files or its context yet.
         let may_suit = replica.state == ReplicaState::Loading;
         replica.model == self.model
+            && !(self.needs_native && replica.is_llama_server)
             && (may_suit || replica.content == *self.content && replica.context > self.tokens)
     }
 }

@@ -77,6 +77,7 @@ fn demand(like: &Replica) -> Demand<'_> {
     static PROMPTS: AtomicU64 = AtomicU64::new(1 << 32);
     let fingerprint = Fingerprint(PROMPTS.fetch_add(1, Ordering::Relaxed).into());
     Demand {
+        needs_native: false,
         model: &like.model,
         content: &like.content,
         tokens: 10,

@@ -123,3 +123,15 @@ fn a_faster_node_gets_more_but_noise_moves_nothing() {
         assert!(expected.contains(&names(&held).matches('a').count()), "{}", names(&held));
     }
 }
+
+#[test]
+fn work_that_only_the_native_engine_does_goes_to_no_other() {
+    let (mut fleet, like) = (Fleet::default(), replica());
+    let scoring = Demand { needs_native: true, ..demand(&like) };
+    add(&mut fleet, "a", Replica { is_llama_server: true, ..replica() });
+    assert_eq!(fleet.place(scoring).unwrap_err(), NoPlace::Nowhere);
+    assert!(fleet.place_audit(&like.model, &like.plan, 1, &[]).is_none());
+    add(&mut fleet, "b", replica());
+    let places = [(); 3].map(|()| fleet.place(scoring).unwrap());
+    assert!(places.iter().all(|place| place.node.to_string() == "b"));
+}

@@ -86,6 +86,7 @@ pub(super) fn replica(model: &ModelStatus) -> Replica {
         plan: PlanHash(model.plan_hash.as_str().into()),
         class: DeviceClass(device.map(|device| device.class.clone()).unwrap_or_default()),
         is_on_cpu: device.is_some_and(|device| device.id == "cpu"),
+        is_llama_server: device.is_some_and(|device| device.engine == "llama-server"),
         generation: health.map_or(0, |health| health.generation),
         context: model.context,
         slots: model.load.map_or(1, |load| load.slots),

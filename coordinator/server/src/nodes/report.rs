@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lazaret_fleet::{Berth, DeviceClass, Fleet, Hold, Node, NodeName, NodeState, ReplicaState};
-use lazaret_proto::{Fault, FaultKind, ModelStatus};
+use lazaret_proto::{Device, Fault, FaultKind, ModelStatus};
 
 use super::Roster;
 use super::member::Member;
@@ -64,8 +64,15 @@ impl Survey<'_> {
         let model = |(status, berth)| self.model(status, berth, node, member);
         report.models = statuses.iter().zip(node.berths()).map(model).collect();
         (report.address, report.version) = (member.address.clone(), member.version.clone());
-        report.device = (statuses.iter().find_map(|model| model.device.clone()))
-            .map(|device| DeviceReport { id: device.id, name: device.name, class: device.class });
+        report.device = statuses.iter().find_map(|model| model.device.clone()).map(|device| {
+            let Device { id, name, class, engine } = device;
+            DeviceReport {
+                id,
+                name,
+                class,
+                engine: if engine.is_empty() { "native".into() } else { engine },
+            }
+        });
         if let Some(first) = report.models.first() {
             (report.engine_pid, report.kernels) = (first.engine_pid, first.kernels.clone());
         }
@@ -91,7 +98,7 @@ impl Survey<'_> {
             state: state.into(),
             health: state_name(berth.health()).into(),
             reason: health.and_then(|health| if_any(&health.reason)),
-            checks: self.checks(status, of),
+            checks: self.checks(status, of, replica.is_llama_server),
             drills: health.map(|health| health.drills.clone()).unwrap_or_default(),
             cpu_fallback: health.and_then(|health| health.cpu_fallback.clone()),
             content_hash: if_any(&status.content_hash),
@@ -109,11 +116,18 @@ impl Survey<'_> {
     }
 
     /// The node's own checks, and those of the coordinator's that cover it.
-    fn checks(&self, status: &ModelStatus, member: &Member) -> BTreeMap<String, String> {
+    fn checks(
+        &self,
+        status: &ModelStatus,
+        member: &Member,
+        is_llama_server: bool,
+    ) -> BTreeMap<String, String> {
         let Some(health) = &status.health else { return BTreeMap::new() };
         let mut checks = health.checks.clone();
         let twins = self.twins.get(status.plan_hash.as_str()).map_or(0, |all| all - 1);
-        if self.audit_share > 0.0 {
+        if is_llama_server {
+            checks.insert("audits".into(), "none: llama-server promises no bits".into());
+        } else if self.audit_share > 0.0 {
             let passed = member.audits_passed.get(&status.name).unwrap_or(&0);
             let against = if twins > 0 { "other nodes with its plan" } else { "itself" };
             checks.insert("audits".into(), format!("{passed} passed, against {against}"));

@@ -95,6 +95,14 @@ impl Search {
         self.job.request.max_tokens > 0 && !self.job.request.embed
     }
 
+    /// What it still asks for that a llama-server node does not give.
+    fn native_work(&self) -> Option<&'static str> {
+        let GenerateRequest { embed, prompt, prompt_logprobs, .. } = &self.job.request;
+        let is_unscored =
+            prompt_logprobs.is_some_and(|it| (it.start.max(1) as usize) < prompt.len());
+        embed.then_some("embeddings").or(is_unscored.then_some("a prompt's log-probabilities"))
+    }
+
     pub fn record(&mut self, tokens: &[Token]) {
         if !tokens.is_empty() {
             self.job.request.generated.extend(tokens.iter().map(|token| token.id));
@@ -134,6 +142,13 @@ impl Search {
                 Ok(attempt) => return Ok(attempt),
                 Err(nothing) => nothing,
             };
+            if let (Need::Begin, NoPlace::Nowhere, Some(work)) = (need, why_not, self.native_work())
+            {
+                return Err(RelayError::Invalid(format!(
+                    "{work} need a native node with room for the prompt, and this model has none: \
+                     llama-server does not give them"
+                )));
+            }
             let limit = match (need, why_not) {
                 (_, NoPlace::Banned) => return Err(RelayError::Poisonous),
                 (_, NoPlace::GivenUp) => return Err(self.given_up()),
@@ -177,6 +192,7 @@ impl Search {
                 content,
                 // With no answer to draw, the prompt may fill the context.
                 tokens: self.tokens().saturating_sub((!self.wants_answer()).into()),
+                needs_native: self.native_work().is_some(),
                 plan: self.plan.as_ref(),
                 passed_over: &passed_over,
                 prefix: &self.prefix,

@@ -28,6 +28,8 @@ pub struct DeviceReport {
     pub id: String,
     pub name: String,
     pub class: String,
+    #[serde(default)]
+    pub engine: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

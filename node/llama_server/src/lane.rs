@@ -1,0 +1,381 @@
+//! Requests on their way through the servers, and the watch that is kept on those.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lazaret_backend::{BackendKind, Capacity, Flags, Limits, PAGE_TOKENS, PlanHash, Sampled};
+use lazaret_check::Drill;
+use lazaret_engine::{Event, Load, Refusal, Request, RequestId};
+use lazaret_grammar::Tokenizer;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tracing::{info, warn};
+
+use crate::drawing::{Drawing, Note, State};
+use crate::drills::Occasion;
+use crate::lexicon::Lexicon;
+use crate::marks::{Mark, Witness};
+use crate::process::{Servers, Sign};
+use crate::slots::Slots;
+use crate::{Cause, DECODE_SPLIT, Failure, Setup};
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// Answers that outlast this wait for new flags go on from their tokens, on the new server.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum Command {
+    Add(RequestId, Box<Request>),
+    Cancel(RequestId),
+    /// Answered by [`News::Bound`], after a drain and a restart if HRX's variable changes.
+    Bind(Flags),
+    /// All the drills in force.
+    Drill(Vec<Drill>),
+}
+
+pub enum News {
+    /// It comes at every tick while there is work, since the lane tells a hang itself.
+    Progress(Vec<(RequestId, Event)>, Load, Option<Step>),
+    Bound(PlanHash),
+    /// How many hand-overs have been proven, and how many have failed.
+    HandOvers(u64, u64),
+}
+
+/// The server's time for one generating step, and each stream's position in it.
+pub struct Step {
+    pub took: Duration,
+    pub spans: Vec<(RequestId, Range<usize>)>,
+}
+
+struct Running {
+    /// It gains each token drawn.
+    request: Request,
+    slot: usize,
+    /// Tells its notes from those that an earlier drawing of the request left behind.
+    serial: u64,
+    is_compiling: bool,
+    is_started: bool,
+    is_generating: bool,
+    _task: JoinSet<()>,
+}
+
+pub struct Lane {
+    setup: Setup,
+    flags: Flags,
+    step_timeout: Duration,
+    lexicon: Arc<Lexicon>,
+    servers: Servers,
+    slots: Slots,
+    waiting: BTreeMap<RequestId, Request>,
+    running: BTreeMap<RequestId, Running>,
+    serials: u64,
+    notes: (UnboundedSender<Letter>, UnboundedReceiver<Letter>),
+    events: Vec<(RequestId, Event)>,
+    step: Option<Step>,
+    /// Flags that wait for the servers to drain, and until when.
+    bindings: Vec<(Flags, Instant)>,
+    drills: Vec<Drill>,
+    witness: Witness,
+    /// Counted in ticks and not by the clock, so that a pause of this process is no hang.
+    silence: Duration,
+    hand_overs: (u64, u64),
+    fault_at_start: Option<Failure>,
+}
+
+type Letter = (RequestId, u64, Note);
+
+impl Lane {
+    /// A server that faults at once with `decode_split` on is started without it, and the fault
+    /// is then the first thing served. That gives the node an engine to blame, not a failed load.
+    pub async fn start(
+        setup: Setup,
+        flags: Flags,
+        tokenizer: Tokenizer,
+        step_timeout: Duration,
+    ) -> Result<Self, Failure> {
+        let lexicon = Arc::new(Lexicon::new(tokenizer).map_err(|why| Cause::Unusable.with(why))?);
+        let mut safe = flags.clone();
+        safe.set_substring(DECODE_SPLIT, false);
+        let has_suspect = setup.device.backend == BackendKind::Hrx && safe != flags;
+        let start = |flags| Servers::start(&setup, flags, &lexicon, step_timeout);
+        let (servers, fault_at_start) = match start(&flags).await {
+            Err(fault) if has_suspect => (start(&safe).await?, Some(fault)),
+            started => (started?, None),
+        };
+        Ok(Self {
+            slots: Slots::new(setup.slots),
+            setup,
+            flags,
+            step_timeout,
+            lexicon,
+            servers,
+            waiting: BTreeMap::new(),
+            running: BTreeMap::new(),
+            serials: 0,
+            notes: unbounded_channel(),
+            events: Vec::new(),
+            step: None,
+            bindings: Vec::new(),
+            drills: Vec::new(),
+            witness: Witness::default(),
+            silence: Duration::ZERO,
+            hand_overs: (0, 0),
+            fault_at_start,
+        })
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn limits(&self) -> Limits {
+        let (context, slots) = (self.servers.context, self.setup.slots);
+        Limits {
+            capacity: Capacity { context, pages: slots * context.div_ceil(PAGE_TOKENS) },
+            prompt_rows: context,
+            generated_rows: slots,
+            outputs: slots,
+            slots,
+            steps_in_flight: 1,
+        }
+    }
+
+    /// Serves until it fails, or with None until `commands` closes. No server is left either way.
+    pub async fn serve(
+        mut self,
+        mut commands: UnboundedReceiver<Command>,
+        mut tell: impl FnMut(News),
+    ) -> Option<Failure> {
+        let failure = self.work(&mut commands, &mut tell).await.err();
+        self.servers.end().await;
+        failure
+    }
+
+    async fn work(
+        &mut self,
+        commands: &mut UnboundedReceiver<Command>,
+        tell: &mut impl FnMut(News),
+    ) -> Result<(), Failure> {
+        self.fault_at_start.take().map_or(Ok(()), Err)?;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let (is_busy, hand_overs) = (!self.running.is_empty(), self.hand_overs);
+            tokio::select! {
+                // A mark comes before the tokens that it spoils.
+                biased;
+                Some(sign) = self.servers.signs.recv() => match sign {
+                    Sign::Mark(mark) => self.witness.hear(mark),
+                    exit => return Err(self.inquest(Some(exit), Cause::Crash.with("it died")).await),
+                },
+                _ = ticks.tick(), if is_busy || self.witness.is_in_doubt() => self.tick().await?,
+                command = commands.recv() => match command {
+                    Some(command) => self.obey(command),
+                    None => return Ok(()),
+                },
+                Some(letter) = self.notes.1.recv() => self.read(letter).await?,
+            }
+            if self.hand_overs != hand_overs {
+                tell(News::HandOvers(self.hand_overs.0, self.hand_overs.1));
+            }
+            if self.witness.is_in_doubt() {
+                continue;
+            }
+            self.bind(tell).await?;
+            if self.bindings.is_empty() {
+                self.seat_waiting();
+            }
+            tell(self.progress());
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Add(id, request) => match self.check(*request) {
+                Ok(request) => drop(self.waiting.insert(id, request)),
+                Err(refusal) => self.events.push((id, Event::Refused(refusal))),
+            },
+            Command::Cancel(id) => drop(self.waiting.remove(&id).or_else(|| self.unseat(id))),
+            Command::Bind(flags) => self.bindings.push((flags, Instant::now() + DRAIN_TIMEOUT)),
+            Command::Drill(drills) => self.drills = drills,
+        }
+    }
+
+    fn check(&self, request: Request) -> Result<Request, Refusal> {
+        let unscored = request.scoring.filter(|it| it.start.max(1) < request.prompt.len());
+        let lacking = match (request.embed, unscored) {
+            (false, None) => return request.checked(self.servers.context, self.lexicon.len()),
+            (true, _) => "embeddings",
+            (_, Some(_)) => "a prompt's log-probabilities",
+        };
+        Err(Refusal::Invalid(format!(
+            "{lacking} need a native node, and this one runs llama-server"
+        )))
+    }
+
+    fn seat_waiting(&mut self) {
+        while let Some(next) = self.waiting.first_entry()
+            && let Some(seat) = self.slots.take(next.get())
+        {
+            self.serials += 1;
+            let ((id, request), serial) = (next.remove_entry(), self.serials);
+            let notes = self.notes.0.clone();
+            let drawing = Drawing {
+                request: request.clone(),
+                seat,
+                decode: self.servers.decode.clone(),
+                hand_over: self.servers.hand_over.clone(),
+                lexicon: self.lexicon.clone(),
+                patience: self.step_timeout / 3,
+                tell: Box::new(move |note| drop(notes.send((id, serial, note)))),
+                state: State::default(),
+            };
+            let running = Running {
+                is_compiling: request.grammar.is_some(),
+                is_started: false,
+                is_generating: false,
+                request,
+                slot: seat.slot,
+                serial,
+                _task: JoinSet::from_iter([drawing.run()]),
+            };
+            self.running.insert(id, running);
+        }
+    }
+
+    fn unseat(&mut self, id: RequestId) -> Option<Request> {
+        let Running { request, slot, .. } = self.running.remove(&id)?;
+        self.slots.give_back(slot, &request);
+        self.witness.remember(self.lexicon.quotations(&request));
+        Some(request)
+    }
+
+    async fn read(&mut self, (id, serial, note): Letter) -> Result<(), Failure> {
+        self.silence = Duration::ZERO;
+        let Some(running) = self.running.get_mut(&id).filter(|it| it.serial == serial) else {
+            return Ok(());
+        };
+        match note {
+            Note::Reading(half, cached) => {
+                self.slots.claim(running.slot, half, &running.request);
+                if !std::mem::replace(&mut running.is_started, true) {
+                    let cached_tokens = cached.min(running.request.prompt.len());
+                    self.events.push((id, Event::Started { cached_tokens }));
+                }
+            }
+            Note::Token(sampled, took) => self.take_token(id, sampled, took).await?,
+            Note::HandedOver(true) => self.hand_overs.0 += 1,
+            Note::HandedOver(false) => {
+                warn!("a hand-over failed, so the decoding server read the prompt again");
+                self.hand_overs.1 += 1;
+            }
+            Note::Event(event) => {
+                running.is_compiling = false;
+                if event != Event::Compiled {
+                    self.unseat(id);
+                }
+                self.events.push((id, event));
+            }
+            Note::Failed(failure) => return Err(self.inquest(None, failure).await),
+        }
+        Ok(())
+    }
+
+    async fn take_token(
+        &mut self,
+        id: RequestId,
+        mut sampled: Sampled,
+        mut took: Option<Duration>,
+    ) -> Result<(), Failure> {
+        let (dispatch, batch) = (&self.setup.options.dispatch, self.running.len());
+        let Some(running) = self.running.get_mut(&id) else { return Ok(()) };
+        let is_on = &|kernel: &str| dispatch.disabled_by(&self.flags, kernel).is_none();
+        let (request, step_timeout) = (&running.request, self.step_timeout);
+        let occasion = Occasion { request, batch, is_on, step_timeout };
+        occasion.undergo(&self.drills, &mut sampled, &mut took).await?;
+        running.request.generated.push(sampled.token);
+        running.is_generating = true;
+        self.events.push((id, Event::Token(sampled)));
+
+        // A step draws for every stream, and is counted by the oldest one's token.
+        let spans = self.running.iter().filter(|(_, it)| it.is_generating).map(|(&id, it)| {
+            let end = it.request.prompt.len() + it.request.generated.len() - 1;
+            (id, end - 1..end)
+        });
+        let spans: Vec<_> = spans.collect();
+        if spans[0].0 == id {
+            self.step = took.map(|took| Step { took, spans });
+        }
+        Ok(())
+    }
+
+    async fn tick(&mut self) -> Result<(), Failure> {
+        if self.witness.is_in_doubt() {
+            let quoted = self.quotations();
+            self.witness.weigh(&quoted).map_or(Ok(()), |mark| Err(mark.failure()))?;
+        }
+        let is_called = self.running.values().any(|running| !running.is_compiling);
+        self.silence = if is_called { self.silence + TICK } else { Duration::ZERO };
+        if self.silence <= self.step_timeout {
+            return Ok(());
+        }
+        let hang = format!("llama-server made no progress in {:?}", self.step_timeout);
+        Err(self.inquest(None, Cause::Hang.with(hang)).await)
+    }
+
+    fn quotations(&self) -> Vec<Mark> {
+        self.running.values().flat_map(|it| self.lexicon.quotations(&it.request)).collect()
+    }
+
+    async fn inquest(&mut self, sign: Option<Sign>, symptom: Failure) -> Failure {
+        let signs = self.witness.testify().into_iter().map(Sign::Mark).chain(sign).collect();
+        let quoted = self.quotations();
+        self.servers.inquest(signs, symptom, |mark| !quoted.contains(&mark)).await
+    }
+
+    async fn bind(&mut self, tell: &mut impl FnMut(News)) -> Result<(), Failure> {
+        let (Some(&(_, deadline)), Some((flags, _))) =
+            (self.bindings.first(), self.bindings.last())
+        else {
+            return Ok(());
+        };
+        let (flags, list) = (flags.clone(), self.setup.disabled(flags));
+        if list != self.setup.disabled(&self.flags) {
+            if !self.running.is_empty() && Instant::now() < deadline {
+                return Ok(());
+            }
+            for id in Vec::from_iter(self.running.keys().copied()) {
+                let unfinished = self.unseat(id).map(|request| (id, request));
+                self.waiting.extend(unfinished);
+            }
+            // These tokens were drawn under the old plan.
+            tell(self.progress());
+            info!(disabled = list.as_deref().unwrap_or(""), "restarting llama-server");
+            self.servers.end().await;
+            self.servers =
+                Servers::start(&self.setup, &flags, &self.lexicon, self.step_timeout).await?;
+            (self.slots, self.witness) = (Slots::new(self.setup.slots), Witness::default());
+            self.silence = Duration::ZERO;
+        }
+        self.flags = flags;
+        self.bindings.drain(..).for_each(|_| tell(News::Bound(self.setup.plan_hash(&self.flags))));
+        Ok(())
+    }
+
+    fn progress(&mut self) -> News {
+        let pages = |it: &Running| {
+            (it.request.prompt.len() + it.request.generated.len()).div_ceil(PAGE_TOKENS)
+        };
+        let used: usize = self.running.values().map(pages).sum();
+        let load = Load {
+            running: self.running.len(),
+            waiting: self.waiting.len(),
+            available_pages: self.limits().capacity.pages.saturating_sub(used),
+            ..Load::default()
+        };
+        News::Progress(std::mem::take(&mut self.events), load, self.step.take())
+    }
+}
