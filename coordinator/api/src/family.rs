@@ -4,6 +4,8 @@
 
 pub(crate) const CALL_OPEN: &str = "<tool_call>";
 pub(crate) const CALL_CLOSE: &str = "</tool_call>";
+const ZYPHRA_OPEN: &str = "<zyphra_tool_call>";
+const ZYPHRA_CLOSE: &str = "</zyphra_tool_call>";
 pub(crate) const FUNCTION_OPEN: &str = "<function=";
 pub(crate) const FUNCTION_CLOSE: &str = "</function>";
 pub(crate) const PARAMETER_OPEN: &str = "<parameter=";
@@ -18,7 +20,8 @@ pub(crate) enum CallFormat {
     /// Qwen2.5 and Qwen3: `<tool_call>{"name": "f", "arguments": {}}</tool_call>`.
     Hermes,
     /// Qwen3-Coder: `<tool_call><function=f><parameter=a>1</parameter></function></tool_call>`.
-    Tags,
+    /// ZAYA1 has the same inside `<zyphra_tool_call>`.
+    Tags { is_zyphra: bool },
     /// Llama 3: an answer that is just `{"name": "f", "parameters": {}}`.
     Llama,
     /// Mistral until 2025: `[TOOL_CALLS][{"name": "f", "arguments": {}}]`.
@@ -32,7 +35,9 @@ impl CallFormat {
         let has = |text| template.contains(text);
         Some(match () {
             () if !has("tools") => return None,
-            () if has(FUNCTION_OPEN) && has(PARAMETER_OPEN) => Self::Tags,
+            () if has(FUNCTION_OPEN) && has(PARAMETER_OPEN) => {
+                Self::Tags { is_zyphra: has(ZYPHRA_OPEN) }
+            }
             () if has(CALL_OPEN) && !has("<arg_key>") => Self::Hermes,
             () if has(MISTRAL_ARGUMENTS) => Self::MistralNamed { has_id: has(MISTRAL_ID) },
             () if has(MISTRAL_CALLS) => Self::MistralList,
@@ -41,11 +46,30 @@ impl CallFormat {
         })
     }
 
+    /// What stands before and after each call, in the formats that have such a pair.
+    pub fn wrapper(self) -> &'static [&'static str; 2] {
+        match self {
+            Self::Tags { is_zyphra: true } => &[ZYPHRA_OPEN, ZYPHRA_CLOSE],
+            _ => &[CALL_OPEN, CALL_CLOSE],
+        }
+    }
+
+    /// What the parser looks for in text that follows a call.
+    pub fn after_a_call(self) -> &'static [&'static str] {
+        match self {
+            Self::Hermes => self.wrapper(),
+            Self::Tags { is_zyphra: false } => &[CALL_OPEN, FUNCTION_OPEN, CALL_CLOSE],
+            Self::Tags { is_zyphra: true } => &[ZYPHRA_OPEN, FUNCTION_OPEN, ZYPHRA_CLOSE],
+            _ => self.openers(),
+        }
+    }
+
     /// What begins a call in the midst of text.
     pub fn openers(self) -> &'static [&'static str] {
         match self {
             Self::Hermes => &[CALL_OPEN],
-            Self::Tags => &[CALL_OPEN, FUNCTION_OPEN],
+            Self::Tags { is_zyphra: false } => &[CALL_OPEN, FUNCTION_OPEN],
+            Self::Tags { is_zyphra: true } => &[ZYPHRA_OPEN, FUNCTION_OPEN],
             Self::Llama => &[PYTHON_TAG],
             Self::MistralList | Self::MistralNamed { .. } => &[MISTRAL_CALLS],
         }
@@ -54,7 +78,7 @@ impl CallFormat {
     /// All that the parser must see, even where the tokenizer calls it special.
     pub fn markers(self) -> &'static [&'static str] {
         match self {
-            Self::Hermes | Self::Tags => &[CALL_OPEN, CALL_CLOSE],
+            Self::Hermes | Self::Tags { .. } => self.wrapper(),
             Self::Llama => &[PYTHON_TAG],
             Self::MistralList | Self::MistralNamed { .. } => {
                 &[MISTRAL_CALLS, MISTRAL_ARGUMENTS, MISTRAL_ID]

@@ -8,8 +8,8 @@ use super::schema::{self, Spelling};
 use super::{ANY, Writer, literal};
 use crate::error::excerpt;
 use crate::family::{
-    CALL_CLOSE, CALL_OPEN, CallFormat, FUNCTION_CLOSE, FUNCTION_OPEN, MISTRAL_ARGUMENTS,
-    MISTRAL_CALLS, MISTRAL_ID, PARAMETER_CLOSE, PARAMETER_OPEN, PYTHON_TAG,
+    CallFormat, FUNCTION_CLOSE, FUNCTION_OPEN, MISTRAL_ARGUMENTS, MISTRAL_CALLS, MISTRAL_ID,
+    PARAMETER_CLOSE, PARAMETER_OPEN, PYTHON_TAG,
 };
 use crate::{ApiError, Tool, Tools};
 
@@ -23,14 +23,15 @@ impl Writer<'_> {
 
     /// An answer that is nothing but calls.
     pub(super) fn calls(&self, call: &str, at_most_one: bool) -> String {
-        let [open, close, mistral] = [CALL_OPEN, CALL_CLOSE, MISTRAL_CALLS].map(|m| self.marker(m));
+        let &[open, close] = self.format.wrapper();
+        let [open, close, mistral] = [open, close, MISTRAL_CALLS].map(|m| self.marker(m));
         let list = |one: &str, gap: &str| match at_most_one {
             true => one.to_owned(),
             false => format!("{one} ({gap} {one})*"),
         };
         match self.format {
             CallFormat::Hermes => list(&format!(r#"{open} "\n" {call} "\n" {close}"#), r#""\n""#),
-            CallFormat::Tags => {
+            CallFormat::Tags { .. } => {
                 let function = literal(&format!("\n{FUNCTION_OPEN}"));
                 list(&format!(r#"{open} {function} {call} "\n" {close}"#), r#""\n""#)
             }
@@ -48,9 +49,10 @@ impl Writer<'_> {
             return self.llama_among(text, call);
         }
         let opened = self.text_until(text, self.format.openers()[0], true)?;
-        let [close, again] = [CALL_CLOSE, MISTRAL_CALLS].map(|marker| self.marker(marker));
+        let [close, again] =
+            [self.format.wrapper()[1], MISTRAL_CALLS].map(|marker| self.marker(marker));
         Ok(match self.format {
-            CallFormat::Tags => {
+            CallFormat::Tags { .. } => {
                 let function = literal(&format!("\n{FUNCTION_OPEN}"));
                 let bare = self.text_until(text, FUNCTION_OPEN, true)?;
                 format!(r#"(({opened} {function} | {bare}) {call} "\n" {close})* {text}?"#)
@@ -92,7 +94,7 @@ impl Writer<'_> {
                 let marker = self.marker(MISTRAL_ARGUMENTS);
                 format!("{name} {} {marker} {}", id.unwrap_or_default(), arguments())
             }
-            CallFormat::Tags => {
+            CallFormat::Tags { .. } => {
                 let head = literal(&format!("{}>\n", tool.name));
                 format!("{head} {} {}", self.parameters(tool)?, literal(FUNCTION_CLOSE))
             }

@@ -110,7 +110,7 @@ fn parameters_in_tags_are_typed_by_the_schema_and_keep_their_white_space() {
 fn a_call_cut_short_ends_for_length_and_its_arguments_have_come_as_they_were_written() {
     for family in FAMILIES {
         let (sample, whole) = (family.sample(), family.writes(&["wxyz"]));
-        let tokens = sample.encode(&whole[..whole.find('z').unwrap()]);
+        let tokens = sample.encode(&whole[..whole.find("xyz").unwrap() + 2]);
         let mut each = sample.prepare(with_tools(json!({ "n": 2 }), false)).unwrap().transcribers;
         let answer = Answer::of(each.remove(0), &tokens);
         assert_eq!(answer.calls, [("run".into(), r#"{"code": "wxy"#.into())]);

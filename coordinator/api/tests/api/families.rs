@@ -12,13 +12,20 @@ pub const END: &str = "<|im_end|>";
 pub enum Family {
     Hermes,
     Tags,
+    Zyphra,
     Llama,
     Mistral,
     MistralNamed,
 }
 
-pub const FAMILIES: [Family; 5] =
-    [Family::Hermes, Family::Tags, Family::Llama, Family::Mistral, Family::MistralNamed];
+pub const FAMILIES: [Family; 6] = [
+    Family::Hermes,
+    Family::Tags,
+    Family::Zyphra,
+    Family::Llama,
+    Family::Mistral,
+    Family::MistralNamed,
+];
 
 impl Family {
     /// With no tokens of its own for the markers of calls.
@@ -26,6 +33,9 @@ impl Family {
         let template = match self {
             Self::Hermes => include_str!("../../../../tests/templates/hermes.jinja"),
             Self::Tags => include_str!("../../../../tests/templates/tags.jinja"),
+            Self::Zyphra => {
+                &in_zyphras_tags(include_str!("../../../../tests/templates/tags.jinja"))
+            }
             Self::Llama => include_str!("../../../../tests/templates/llama.jinja"),
             Self::Mistral => include_str!("../../../../tests/templates/mistral.jinja"),
             Self::MistralNamed => "{{ tools }}{# [TOOL_CALLS] [ARGS] #}",
@@ -37,6 +47,9 @@ impl Family {
         match self {
             Self::Hermes | Self::Tags => {
                 self.spelt().with_tokens(["<tool_call>", "</tool_call>"], false)
+            }
+            Self::Zyphra => {
+                self.spelt().with_tokens(["<zyphra_tool_call>", "</zyphra_tool_call>"], true)
             }
             Self::Llama => self.spelt().with_tokens(["<|python_tag|>"], true),
             _ => self.spelt().with_tokens(["[TOOL_CALLS]", "[ARGS]", "[CALL_ID]"], true),
@@ -53,6 +66,7 @@ impl Family {
                 Self::Tags => format!(
                     "<tool_call>\n<function=run>\n<parameter=code>\n{code}\n</parameter>\n</function>\n</tool_call>"
                 ),
+                Self::Zyphra => in_zyphras_tags(&Self::Tags.writes(&["CODE"])).replace("CODE", code),
                 Self::Llama => object("parameters"),
                 Self::Mistral => object("arguments"),
                 Self::MistralNamed => format!("[TOOL_CALLS]run[ARGS]{arguments}"),
@@ -60,12 +74,16 @@ impl Family {
         });
         let each: Vec<_> = each.collect();
         match self {
-            Self::Hermes | Self::Tags => each.join("\n"),
+            Self::Hermes | Self::Tags | Self::Zyphra => each.join("\n"),
             Self::Llama => each.join("; "),
             Self::Mistral => format!("[TOOL_CALLS][{}]", each.join(", ")),
             Self::MistralNamed => each.concat(),
         }
     }
+}
+
+fn in_zyphras_tags(text: &str) -> String {
+    text.replace("tool_call>", "zyphra_tool_call>")
 }
 
 /// `fields`, with the tools `run` and `rest` on offer.

@@ -11,7 +11,7 @@ use self::object::ObjectCall;
 use self::tags::TagsCall;
 use super::lookout::Lookout;
 use crate::Tool;
-use crate::family::{CALL_CLOSE, CALL_OPEN, CallFormat, FUNCTION_OPEN};
+use crate::family::{CallFormat, FUNCTION_OPEN};
 
 pub(crate) struct CallRules {
     pub format: CallFormat,
@@ -115,7 +115,8 @@ impl CallParser {
         let held = std::mem::take(&mut self.doubtful) + &self.lookout.take_held();
         let openers = self.rules.format.openers();
         let is_opened = openers.iter().any(|opener| held.trim_start().starts_with(opener));
-        let is_closing = self.has_call && CALL_CLOSE.starts_with(held.trim_matches(is_filler));
+        let [_, close] = self.rules.format.wrapper();
+        let is_closing = self.has_call && close.starts_with(held.trim_matches(is_filler));
         match &mut self.state {
             State::Within { call: Call::Tags(call), has_name: true } if !is_cut => {
                 call.end(parts);
@@ -128,8 +129,7 @@ impl CallParser {
     fn push_text(&mut self, character: char, parts: &mut Parts) {
         let markers = match self.rules.format {
             _ if self.rules.only_at_start && self.has_text => &[],
-            CallFormat::Hermes if self.has_call => &[CALL_OPEN, CALL_CLOSE][..],
-            CallFormat::Tags if self.has_call => &[CALL_OPEN, FUNCTION_OPEN, CALL_CLOSE],
+            format if self.has_call => format.after_a_call(),
             format => format.openers(),
         };
         let mut passed = String::new();
@@ -141,7 +141,7 @@ impl CallParser {
         let Some(sighting) = sighting else { return };
         self.doubtful.extend([&sighting.space_before, sighting.marker]);
         self.state = match sighting.marker {
-            CALL_CLOSE => {
+            marker if marker == self.rules.format.wrapper()[1] => {
                 self.doubtful.clear();
                 State::Between { is_opened: false }
             }
