@@ -35,6 +35,7 @@ class Shape:
     experts: int = 0
     experts_used: int = 0
     rope_base: float = 1e6
+    router: int = 0
 
 
 SHAPES = {
@@ -42,10 +43,12 @@ SHAPES = {
     "qwen3-4b": Shape("qwen3", 36, 2560, 32, 8, 128, 9728, 151936, True),
     "qwen3-coder-30b-a3b": Shape("qwen3moe", 48, 2048, 32, 4, 128, 768, 151936, False, 128, 8, 1e7),
     "llama-3-8b": Shape("llama", 32, 4096, 32, 8, 128, 14336, 128256, False, rope_base=5e5),
+    "zaya1-8b": Shape("zaya1", 40, 2048, 8, 2, 128, 2048, 262272, True, 16, 1, 5e6, 256),
     "tiny-qwen3": Shape("qwen3", 2, 256, 4, 2, 128, 512, 2048, True),
     "tiny-qwen3moe": Shape("qwen3moe", 2, 256, 8, 1, 128, 256, 2048, False, 16, 4),
     "tiny-qwen2": Shape("qwen2", 2, 256, 4, 2, 64, 512, 2048, True),
     "tiny-llama": Shape("llama", 2, 256, 4, 1, 64, 512, 2048, False, rope_base=1e4),
+    "tiny-zaya1": Shape("zaya1", 2, 256, 4, 2, 64, 256, 2048, True, 4, 1, 5e6, 64),
 }
 
 # Byte offsets of each block's f16 scale and, where it has one, of its f16 minimum.
@@ -120,11 +123,17 @@ def calibrate(sample: np.ndarray, kind: Type, std: float) -> tuple[float, float]
     return scale, scale * minimum
 
 
-def add_tokenizer(writer: GGUFWriter, size: int) -> None:
-    """Byte-level BPE: the 256 bytes, then ever longer lower-case words, then the ChatML markers."""
-    tokens = list(bytes_to_unicode().values())
+def add_tokenizer(writer: GGUFWriter, size: int, model: str = "gpt2") -> None:
+    """BPE: the 256 bytes, then ever longer lower-case words, then the ChatML markers."""
+    if model == "gemma4":
+        stems = ["▁", *string.ascii_lowercase]
+        tokens, byte_type = [f"<0x{byte:02X}>" for byte in range(256)] + stems, TokenType.BYTE
+        writer.add_add_space_prefix(False)
+    else:
+        stems = ["Ġ", *string.ascii_lowercase]
+        tokens, byte_type = list(bytes_to_unicode().values()), TokenType.NORMAL
+        writer.add_tokenizer_pre("qwen2")
     merges = []
-    stems = ["Ġ", *string.ascii_lowercase]
     for stem in stems:  # Grows while it is walked, so words come shortest first.
         room = size - len(SPECIALS) - len(tokens)
         if room == 0:
@@ -133,10 +142,10 @@ def add_tokenizer(writer: GGUFWriter, size: int) -> None:
             merges.append(f"{stem} {letter}")
             tokens.append(stem + letter)
             stems.append(stem + letter)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("qwen2")
+    writer.add_tokenizer_model(model)
     writer.add_token_list(tokens + SPECIALS)
-    writer.add_token_types([TokenType.NORMAL] * len(tokens) + [TokenType.CONTROL] * len(SPECIALS))
+    types = [byte_type] * 256 + [TokenType.NORMAL] * (len(tokens) - 256)
+    writer.add_token_types(types + [TokenType.CONTROL] * len(SPECIALS))
     writer.add_token_merges(merges)
     writer.add_bos_token_id(size - 3)
     writer.add_eos_token_id(size - 1)
@@ -159,21 +168,59 @@ def add_hyperparameters(writer: GGUFWriter, shape: Shape) -> None:
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(shape.experts_used)
         writer.add_expert_feed_forward_length(shape.ffn)
+    if shape.arch == "zaya1":
+        add_zaya_settings(writer, shape.head_dim // 2, shape.router)
+
+
+def add_zaya_settings(writer: GGUFWriter, turned: int, router: int) -> None:
+    writer.add_rope_dimension_count(turned)
+    writer.add_ssm_conv_kernel(2)
+    writer.add_uint32("zaya1.router_hidden_size", router)
 
 
 def add_tensors(writer: GGUFWriter, shape: Shape, mix: str, weights: Weights) -> None:
     def matrix(name: str, role: str, layer: int, *dims: int, gain: float = 1.0) -> None:
-        kind = Type.F32 if role == "router" else matrix_type(mix, role, layer, shape)
+        kind = Type.F32 if role == "f32" else matrix_type(mix, role, layer, shape)
         writer.add_tensor(f"{name}.weight", weights.matrix(dims, kind, gain), raw_dtype=kind)
 
     def norm(name: str, size: int) -> None:
         writer.add_tensor(f"{name}.weight", weights.norm(size))
+
+    def biased(name: str, size: int) -> None:
+        # With larger ones, ZAYA1's many biases would send every token to one expert.
+        writer.add_tensor(f"{name}.bias", (weights.norm(size) - 1) / 20)
+
+    def zaya_layer(block: str, layer: int) -> None:
+        heads, head, router = shape.heads + shape.kv_heads, shape.head_dim, shape.router
+        for name, dims, bias in (
+            ("ssm_conv1d", (q + kv, 2), q + kv),
+            ("cca_conv_grp", (2, heads, head, head), q + kv),
+            ("ffn_gate_inp", (router, hidden), router),
+            ("ffn_router_fc1", (router, router), router),
+            ("ffn_router_fc2", (router, router), router),
+        ):
+            matrix(f"{block}.{name}", "f32", layer, *dims)
+            biased(f"{block}.{name}", bias)
+        norm(f"{block}.cca_temp", shape.kv_heads)
+        for part in ("attn", "ffn"):
+            norm(f"{block}.{part}_res_scale_hs", hidden)
+            norm(f"{block}.{part}_resid_scale", hidden)
+            biased(f"{block}.{part}_resid_scale", hidden)
+        if layer > 0:
+            norm(f"{block}.ffn_router_eda", router)
+        norm(f"{block}.ffn_router_norm", router)
+        matrix(f"{block}.ffn_router_out", "f32", layer, shape.experts + 1, router)
+        biased(f"{block}.exp_probs_b", shape.experts + 1)
+        matrix(f"{block}.ffn_gate_up_exps", "ffn_up", layer, *experts, 2 * shape.ffn, hidden)
 
     hidden, q, kv = shape.hidden, shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
     matrix("token_embd", "output" if shape.tied else "embedding", 0, shape.vocab, hidden, gain=3)
     norm("output_norm", hidden)
     if not shape.tied:
         matrix("output", "output", 0, shape.vocab, hidden, gain=3)
+    if shape.arch == "zaya1":
+        norm("res_scale_in", hidden)
+        biased("res_scale_in", hidden)
     experts, suffix = ((shape.experts,), "_exps") if shape.experts else ((), "")
     for layer in range(shape.layers):
         block = f"blk.{layer}"
@@ -187,10 +234,13 @@ def add_tensors(writer: GGUFWriter, shape: Shape, mix: str, weights: Weights) ->
             norm(f"{block}.attn_q_norm", shape.head_dim)
             norm(f"{block}.attn_k_norm", shape.head_dim)
         norm(f"{block}.ffn_norm", hidden)
-        if shape.experts:
-            matrix(f"{block}.ffn_gate_inp", "router", layer, shape.experts, hidden)
-        matrix(f"{block}.ffn_gate{suffix}", "ffn_gate", layer, *experts, shape.ffn, hidden)
-        matrix(f"{block}.ffn_up{suffix}", "ffn_up", layer, *experts, shape.ffn, hidden)
+        if shape.arch == "zaya1":
+            zaya_layer(block, layer)
+        else:
+            if shape.experts:
+                matrix(f"{block}.ffn_gate_inp", "f32", layer, shape.experts, hidden)
+            matrix(f"{block}.ffn_gate{suffix}", "ffn_gate", layer, *experts, shape.ffn, hidden)
+            matrix(f"{block}.ffn_up{suffix}", "ffn_up", layer, *experts, shape.ffn, hidden)
         matrix(f"{block}.ffn_down{suffix}", "ffn_down", layer, *experts, hidden, shape.ffn)
 
 
@@ -199,7 +249,7 @@ def write(name: str, mix: str, out: Path, seed: int = 0) -> None:
     writer = GGUFWriter(out, shape.arch)
     writer.add_name(f"synthetic {name}")
     add_hyperparameters(writer, shape)
-    add_tokenizer(writer, shape.vocab)
+    add_tokenizer(writer, shape.vocab, "gemma4" if shape.arch == "zaya1" else "gpt2")
     add_tensors(writer, shape, mix, Weights(seed))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

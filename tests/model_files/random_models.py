@@ -16,7 +16,9 @@ from gguf import GGMLQuantizationType as Type
 from gguf.quants import dequantize, quantize
 from gguf.vocab import bytes_to_unicode
 from hf_to_gguf import interleave_rope_halves
-from synth_gguf import add_tokenizer
+from synth_gguf import add_tokenizer, add_zaya_settings
+
+from model_files import zaya
 
 Tensors = dict[str, np.ndarray]
 
@@ -50,6 +52,7 @@ class Case:
     kind: Type = Type.F32
     sharded: bool = False
     fused_experts: bool = False
+    fused_qkv: bool = False
 
     @property
     def config(self) -> dict[str, Any]:
@@ -58,6 +61,7 @@ class Case:
     @property
     def rope(self) -> dict[str, Any]:
         stated = self.settings.get("rope_parameters") or self.settings.get("rope_scaling") or {}
+        stated = stated.get("hybrid", stated)
         usual = {
             "rope_theta": self.settings.get("rope_theta", 1e4),
             "rope_type": stated.get("type"),
@@ -73,6 +77,9 @@ SHORT = {"original_max_position_embeddings": 64}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "rope_theta": 5e4, "factor": 4.0, "beta_fast": 8, "beta_slow": 2}
 MIXTURE = {"num_experts_per_tok": 3, "moe_intermediate_size": 64}
+HYBRID = {"rope_type": "default", "rope_theta": 5e4, "partial_rotary_factor": 0.5}
+ZAYA = {"num_experts": 4, "num_experts_per_tok": 1, "moe_intermediate_size": 64}
+ZAYA |= {"router_hidden_size": 64}
 CASES = {
     "llama": Case("llama", {"rope_theta": 1e4}),
     "llama-biases": Case(
@@ -101,6 +108,20 @@ CASES = {
         "qwen3_moe", MIXTURE | {"num_experts": 12, "norm_topk_prob": True}, Type.BF16, sharded=True
     ),
     "qwen3moe-fused": Case("qwen3_moe", MIXTURE | {"num_local_experts": 8}, fused_experts=True),
+    "zaya1": Case(
+        "zaya",
+        ZAYA
+        | {"num_hidden_layers": 3, "head_dim": 128, "tie_word_embeddings": True}
+        | {"rope_parameters": {"hybrid": HYBRID}},
+    ),
+    "zaya1-fused": Case(
+        "zaya",
+        ZAYA
+        | {"num_attention_heads": 6, "head_dim": 96, "router_hidden_size": 96, "num_experts": 3}
+        | {"rope_parameters": {"hybrid": HYBRID | {"partial_rotary_factor": 0.25}}},
+        Type.BF16,
+        fused_qkv=True,
+    ),
 }
 
 
@@ -127,6 +148,10 @@ def draw(case: Case) -> Tensors:
         linear(f"{name}.up_proj", width, hidden, bias)
         linear(f"{name}.down_proj", hidden, width, bias)
 
+    if case.model_type == "zaya":
+        for name, values in zaya.draw(config, random).items():
+            add(name, values)
+        return tensors
     hidden, head = config["hidden_size"], config["head_dim"]
     q, kv = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
     linear("model.embed_tokens", config["vocab_size"], hidden, gain=3)
@@ -227,7 +252,7 @@ def add_settings(writer: GGUFWriter, case: Case) -> None:
     writer.add_rope_freq_base(rope["rope_theta"])
     if rope["rope_type"] == "llama3":
         writer.add_tensor("rope_freqs.weight", llama3_divisors(rope, config["head_dim"]))
-    elif rope["rope_type"]:
+    elif rope["rope_type"] not in (None, "default"):
         writer.add_rope_scaling_type(RopeScalingType(rope["rope_type"]))
         writer.add_rope_scaling_factor(rope["factor"])
     if rope["rope_type"] == "yarn":
@@ -242,8 +267,21 @@ def add_settings(writer: GGUFWriter, case: Case) -> None:
         writer.add_expert_weights_norm(config.get("norm_topk_prob", False))
 
 
+def start_zaya_gguf(case: Case, path: Path) -> GGUFWriter:
+    config, writer = case.config, GGUFWriter(path, "zaya1")
+    add_settings(writer, case)
+    turned = int(config["head_dim"] * case.rope["partial_rotary_factor"])
+    add_zaya_settings(writer, turned, config["router_hidden_size"])
+    for name, values in zaya.for_gguf(config, draw(case), case.fused_qkv).items():
+        kind = Type.F32 if values.ndim == 1 or zaya.stays_f32(name) else case.kind
+        writer.add_tensor(name, quantize(values, kind), raw_dtype=kind)
+    return writer
+
+
 def start_gguf(case: Case, path: Path) -> GGUFWriter:
     """A writer that holds all but the tokenizer."""
+    if case.model_type == "zaya":
+        return start_zaya_gguf(case, path)
     config = case.config
     architecture, number = ARCHITECTURES[case.model_type]
     writer = GGUFWriter(path, architecture, split_max_tensors=10 if case.sharded else 0)

@@ -33,6 +33,17 @@ def write_all(out: Path) -> None:
     writer.add_eos_token_id(2)
     finish_gguf(writer)
 
+    # Gemma's kind has the same tokens as SentencePiece's, but states its merges.
+    writer = start_gguf(case, out / "gemma4.gguf")
+    merges = json.loads((RECORDED / "sentencepiece.json").read_text("utf-8"))["model"]["merges"]
+    writer.add_tokenizer_model("gemma4")
+    writer.add_token_list(pieces["tokens"])
+    writer.add_token_types(pieces["types"])
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_bos_token_id(1)
+    writer.add_eos_token_id(2)
+    finish_gguf(writer)
+
     bpe = json.loads((RECORDED / "byte_level.json").read_text("utf-8"))
     for name in PRE_TOKENIZERS:
         writer = start_gguf(carrier(len(bpe["tokens"])), out / f"{name}.gguf")

@@ -2,9 +2,10 @@
 """Record what outside judges say, so that the tests need none of them installed.
 
 Needs: pip install torch transformers sentencepiece protobuf gguf, and llama.cpp's programs
-(`llama-results`, `llama-tokenize`) on the PATH.
+(`llama-results`, `llama-tokenize`) on the PATH. ZAYA1 needs a build that has it, such as that
+of llama-cpp-python 0.3.38.
 
-    record.py [transformers] [llama.cpp] [tokenizers]
+    record.py [transformers] [llama.cpp] [tokenizers] [--only WORD]
 
 A file of predictions holds `tokens`, and for each position `logprobs` (f16). Where the vocabulary
 is large these are the likeliest tokens only, named in `ids`, and `rest` is the log of all the
@@ -34,6 +35,7 @@ import transformers  # noqa: E402
 from gguf import GGUFReader, TokenType  # noqa: E402
 from model_files.random_models import CASES  # noqa: E402
 from model_files.vocabularies import PRE_TOKENIZERS  # noqa: E402
+from safetensors import safe_open  # noqa: E402
 from safetensors.numpy import save_file  # noqa: E402
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # noqa: E402
 
@@ -85,6 +87,12 @@ def load(folder: Path) -> Any:
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not any(report.values()), report
+    if model.config.model_type == "zaya":
+        # Loading sets the skip expert's bias to -1, whatever the file says.
+        with safe_open(folder / "model.safetensors", "pt") as file:
+            for name, buffer in model.named_buffers():
+                if name.endswith("balancing_biases"):
+                    buffer.copy_(file.get_tensor(name))
     return model
 
 
@@ -93,12 +101,29 @@ def forward(model: Any, tokens: np.ndarray, **options: bool) -> Any:
         return model(torch.tensor(tokens, dtype=torch.long)[None], **options)
 
 
+def router_scores(model: Any, tokens: np.ndarray) -> np.ndarray:
+    """What each layer's router ranks, for each token."""
+    logits = torch.stack(forward(model, tokens, output_router_logits=True).router_logits)
+    if model.config.model_type == "zaya":
+        biases = torch.stack([layer.mlp.gate.balancing_biases for layer in model.model.layers])
+        logits = logits.softmax(-1) + biases[:, None]
+    return np.asarray(logits)
+
+
+def check_skips(model: Any, tokens: np.ndarray) -> None:
+    """Every expert must be taken, and so must the choice of none."""
+    scores = router_scores(model, tokens)
+    taken = np.bincount(scores.argmax(-1).ravel(), minlength=scores.shape[-1])
+    print(f"each expert, and then none, was chosen {taken} times")
+    assert taken.min() >= 5
+
+
 def draw_tokens(model: Any) -> np.ndarray:
     """Random tokens, none of which leaves a router within rounding of another choice."""
     random = np.random.RandomState(1)
     tokens = random.randint(model.config.vocab_size, size=POSITIONS)
     while used := getattr(model.config, "num_experts_per_tok", 0):
-        routers = np.sort(np.stack(forward(model, tokens, output_router_logits=True).router_logits))
+        routers = np.sort(router_scores(model, tokens))
         close = np.flatnonzero((routers[..., -used] - routers[..., -used - 1]).min(axis=0) < 0.02)
         if len(close) == 0:
             break
@@ -127,15 +152,19 @@ def check_twin(model: Any, twin: Path) -> None:
     assert kl < 1e-3, f"{twin.name}: llama.cpp is a median KL of {kl:.1e} from transformers"
 
 
-def record_transformers() -> None:
+def record_transformers(only: str) -> None:
     judge, out = f"transformers {version('transformers')}", HERE / "transformers"
     models = fixtures.make("random")
-    for name in CASES:
+    for name in (name for name in CASES if only in name):
         model = load(models / name)
         tokens = draw_tokens(model)
+        if model.config.model_type == "zaya":
+            check_skips(model, tokens)
         save(out / f"{name}.safetensors", tokens, forward(model, tokens).logits[0].numpy(), judge)
         if name not in MISREAD_BY_LLAMA_CPP:
             check_twin(model, min([*models.glob(f"{name}.gguf"), *models.glob(f"{name}-0*.gguf")]))
+    if only not in "smollm2":
+        return
     folder = fixtures.make("smollm2") / "SmolLM2-135M-Instruct"
     tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokens = np.array(tokenizer.encode(PASSAGE).ids)
@@ -144,14 +173,14 @@ def record_transformers() -> None:
     )
 
 
-def record_llama_cpp() -> None:
+def record_llama_cpp(only: str) -> None:
     said = subprocess.run(
         ["llama-results", "--version"], capture_output=True, text=True, check=True
     )
     judge = "llama.cpp " + next(line for line in said.stderr.splitlines() if "version" in line)
     # Every two letters are a token of the synthetic vocabulary, so these are spread over it.
     letters = np.random.RandomState(2).choice(list("abcdefghijklmnopqrstuvwxyz   "), 320)
-    for model in sorted(fixtures.make("tiny").glob("*.gguf")):
+    for model in sorted(fixtures.make("tiny").glob(f"*{only}*.gguf" if only else "*.gguf")):
         tokens, logits = llama_cpp(model, "".join(letters))
         save(HERE / "llama.cpp" / f"{model.stem}.safetensors", tokens, logits, judge)
 
@@ -212,7 +241,23 @@ def train_byte_level(out: Path) -> Any:
     return qwen2.backend_tokenizer
 
 
-def record_tokenizers() -> None:
+def llama_tokenize(model: Path, text: str) -> Any:
+    options = ["--ids", "--no-bos", "--no-escape", "--log-disable", "--stdin"]
+    command = ["llama-tokenize", "-m", str(model), *options]
+    said = subprocess.run(command, input=text.encode(), capture_output=True, check=True)
+    return json.loads(said.stdout)
+
+
+def record_tokenizers(only: str) -> None:
+    if not only:
+        record_trained_tokenizers()
+    if only in "gemma4":
+        model = fixtures.make("tokenizers") / "gemma4.gguf"
+        ids = {"gemma4": [llama_tokenize(model, text) for text in TEXTS]}
+        write_json(HERE / "llama.cpp" / "gemma4.json", {"texts": TEXTS, "ids": ids})
+
+
+def record_trained_tokenizers() -> None:
     out = HERE / "tokenizers"
     out.mkdir(exist_ok=True)
     train_sentencepiece(out)
@@ -226,12 +271,6 @@ def record_tokenizers() -> None:
         name: [judge.encode(text, add_special_tokens=False).ids for text in TEXTS]
         for name, judge in judges.items()
     }
-
-    def llama_tokenize(model: Path, text: str) -> Any:
-        options = ["--ids", "--no-bos", "--no-escape", "--log-disable", "--stdin"]
-        command = ["llama-tokenize", "-m", str(model), *options]
-        said = subprocess.run(command, input=text.encode(), capture_output=True, check=True)
-        return json.loads(said.stdout)
 
     # On combining accents llama.cpp departs from Qwen's and Mistral's own tokenizers.
     composed = [unicodedata.normalize("NFC", text) for text in TEXTS]
@@ -252,8 +291,10 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("judges", nargs="*", help=f"any of {', '.join(judges)}")
-    for name in parser.parse_args().judges or judges:
-        judges[name]()
+    parser.add_argument("--only", default="", metavar="WORD", help="models with it in their names")
+    args = parser.parse_args()
+    for name in args.judges or judges:
+        judges[name](args.only)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ const ATTENTION_ROWS: usize = 64;
 
 /// The lengths are a multiple of 32. So many separate sums let the compiler use vectors.
 #[inline(always)]
-fn dot(a: &[f32], b: &[f32]) -> f32 {
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     let mut sums = [0.0f32; 32];
     for (a, b) in a.as_chunks::<32>().0.iter().zip(b.as_chunks::<32>().0) {
         for lane in 0..32 {
@@ -56,6 +56,17 @@ pub fn add_scaled(into: &mut [f32], scale: f32, value: &[f32]) {
     }
 }
 
+/// `into = a * value + b * into + c`, with an `[a, b, c]` in `scales` for each column.
+pub fn blend(into: &mut [f32], value: &[f32], scales: &[f32]) {
+    for ((into, value), [a, b, c]) in into.iter_mut().zip(value).zip(scales.as_chunks().0) {
+        *into = a * value + (b * *into + c);
+    }
+}
+
+pub fn gelu(x: f32) -> f32 {
+    0.5 * x * (1.0 + libm::erff(x * std::f32::consts::FRAC_1_SQRT_2))
+}
+
 pub fn swiglu(gate: &[f32], up: &[f32], out: &mut [f32]) {
     for ((out, gate), up) in out.iter_mut().zip(gate).zip(up) {
         *out = gate / (1.0 + (-gate).exp()) * up;
@@ -75,7 +86,7 @@ pub fn turns(
     })
 }
 
-/// Turns each pair of `head`: elements `i` and `i + len / 2` if `halves`, and else neighbours.
+/// Turns each pair of `head`: elements `i` and `i + turns.len()` if `halves`, and else neighbours.
 #[inline(always)]
 pub fn rope(head: &mut [f32], turns: &[[f32; 2]], halves: bool) {
     let turn = |x: &mut f32, y: &mut f32, [cos, sin]: [f32; 2]| {
@@ -97,6 +108,17 @@ pub fn route(logits: &[f32], count: usize, renormalise: bool) -> Vec<(usize, f32
     let share = |expert: &usize| (logits[*expert] - logits[ranked[0]]).exp();
     let total: f32 = if renormalise { &ranked[..count] } else { &ranked }.iter().map(share).sum();
     ranked[..count].iter().map(|expert| (*expert, share(expert) / total)).collect()
+}
+
+/// The expert whose probability plus `balance` is largest, ties to the lowest, and that probability.
+/// The last logit stands for no expert, which is expert 0 with no weight.
+pub fn balanced_route(logits: &[f32], balance: &[f32]) -> (usize, f32) {
+    let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let total: f32 = logits.iter().map(|logit| (logit - best).exp()).sum();
+    let share = |expert: usize| (logits[expert] - best).exp() / total;
+    let score = |expert: usize| share(expert) + balance[expert];
+    let chosen = (1..logits.len()).fold(0, |a, b| if score(b) > score(a) { b } else { a });
+    if chosen + 1 == logits.len() { (0, 0.0) } else { (chosen, share(chosen)) }
 }
 
 /// `out[i][r] = matrix[r] · inputs[i]`.

@@ -15,8 +15,9 @@ pub struct RopeStore<'a> {
     pub batch: &'a [Segment],
     /// The weight and epsilon of the Q and K norms.
     pub norms: [Option<(&'a [f32], f32)>; 2],
-    /// [`plain::turns`] for each row.
+    /// [`plain::turns`] for each row, which has so many `pairs`.
     pub turns: &'a [[f32; 2]],
+    pub pairs: usize,
     pub halves: bool,
     pub k: &'a [f32],
     pub v: &'a [f32],
@@ -52,7 +53,7 @@ impl RopeStore<'_> {
 
     fn turn(&self, row: usize, q: &mut [f32], k: &mut [f32]) {
         let dim = k.len();
-        let turns = &self.turns[row * dim / 2..][..dim / 2];
+        let turns = &self.turns[row * self.pairs..][..self.pairs];
         self.isa.vectorise(
             #[inline(always)]
             || {

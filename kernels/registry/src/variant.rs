@@ -6,14 +6,19 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OpKind {
     Embed,
+    Affine,
     Norm,
     MatMul,
     HeadNorm,
+    Convolve,
+    Delay,
+    Remember,
     Rope,
     KvWrite,
     Attention,
     Add,
     SwiGlu,
+    Gelu,
     Route,
     ExpertMatMul,
     ExpertSum,
@@ -66,6 +71,10 @@ pub enum Covers {
     ExpertsDown,
     /// The same, and the norm of the new residual.
     ExpertsDownNorm,
+    /// The convolutions over Q and K, the delay of V and the write to the history.
+    ConvolveQkv,
+    /// A router's norm and its three products, perhaps after the addition that makes its state.
+    RouterMlp,
 }
 
 /// One way to run some operations. Its name is an API: it outlives any rewrite of its code.

@@ -42,6 +42,11 @@ const fn matvec(
 
 #[rustfmt::skip]
 pub(crate) const TUNED: &[Variant] = &[
+    tuned("convolve_qkv", &[Prompt, Generated], &[ConvolveQkv], &[], "plain_convolve",
+        "ZAYA1's convolutions over Q and K, its delay of V and the history in one dispatch"),
+    tuned("router_mlp", &[Prompt, Generated], &[RouterMlp], &[], "plain_gelu",
+        "ZAYA1's router, from its state to its logits, in one dispatch"),
+
     gemm("gemm_qkv", &[Qkv], "gemm", "Q, K and V in one tiled product"),
     gemm("gemm_swiglu", &[GateUp], "gemm", "Gate, up and SwiGLU in one tiled product"),
     gemm("gemm_residual", &[ProductAdd], "gemm", "A tiled product added straight to the residual"),

@@ -36,7 +36,8 @@ pub struct Capacity {
 
 impl KvRequest {
     pub fn fit(self, graph: &Graph, device: &str, memory: Memory) -> Result<Capacity, LoadError> {
-        let page_bytes = graph.attention.kv_bytes_per_token().max(1) * PAGE_TOKENS as u64;
+        let page_bytes = graph.attention.kv_bytes_per_token().max(1) * PAGE_TOKENS as u64
+            + graph.attention.history_bytes_per_page();
         let pages_for = |tokens: usize| tokens.div_ceil(PAGE_TOKENS).max(1);
         let room = (memory.free.saturating_sub(memory.fixed) / page_bytes) as usize;
 

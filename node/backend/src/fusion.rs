@@ -1,6 +1,6 @@
 //! Recognises the runs of operations that a variant can take at once.
 
-use lazaret_graph::{Op, Value};
+use lazaret_graph::{Op, Side, Value};
 use lazaret_registry::Covers;
 
 /// How many of the first of `ops` form the run that `covers` describes.
@@ -58,6 +58,26 @@ pub(crate) fn run_length(covers: Covers, ops: &[Op]) -> Option<usize> {
             run(3, &[down.out, sum.out])
         }
         (Covers::ExpertsDownNorm, _) => with_norm(Covers::ExpertsDown, ops),
+        (Covers::ConvolveQkv, [Convolve(q), Convolve(k), Delay(v), Remember(from), ..])
+            if [q.from, k.from, v.from] == [*from; 3]
+                && (q.side, k.side) == (Side::Queries, Side::Keys)
+                && (q.channels, q.mixing) == (k.channels, k.mixing) =>
+        {
+            Some(4)
+        }
+        (Covers::RouterMlp, [Add(add), Norm(norm), ..])
+            if add.scales.is_some() && norm.input == add.into =>
+        {
+            run_length(covers, &ops[1..]).map(|length| length + 1)
+        }
+        (
+            Covers::RouterMlp,
+            [Norm(norm), MatMul(a), Gelu(x), MatMul(b), Gelu(y), MatMul(c), ..],
+        ) if [a.input, *x, b.input, *y, c.input] == [norm.out, a.out, a.out, b.out, b.out]
+            && [a, b, c].map(|product| product.bias.is_some()) == [true, true, false] =>
+        {
+            run(6, &[norm.out, a.out, b.out])
+        }
         _ => None,
     }
 }

@@ -47,7 +47,8 @@ pub struct Step {
 #[derive(Clone, Debug)]
 pub struct Span {
     pub slot: Slot,
-    /// The position of the first row. The cache holds every earlier one.
+    /// The position of the first row. The cache holds every earlier one. In a model with a history
+    /// it is also a page's first, or the one after the last that was written in its page.
     pub start: usize,
     pub input: Input,
     /// The sequence's pages, from position 0 to at least the span's last row.

@@ -48,7 +48,8 @@ impl PlanReport {
             splits: operations.chunk_by(|a, b| a.device == b.device).count(),
             device: device.clone(),
             weight_bytes: graph.weight_bytes(),
-            kv_bytes_per_token: graph.attention.kv_bytes_per_token(),
+            kv_bytes_per_token: graph.attention.kv_bytes_per_token()
+                + graph.attention.history_bytes_per_page() / lazaret_backend::PAGE_TOKENS as u64,
             operations,
         }
     }
@@ -72,14 +73,19 @@ impl PlanReport {
 fn name(graph: &Graph, op: &Op) -> String {
     let kind = match op {
         Op::Embed(_) => "embed",
+        Op::Affine(_) => "affine",
         Op::Norm(_) => "norm",
         Op::MatMul(_) => "matmul",
         Op::HeadNorm(_) => "head_norm",
+        Op::Convolve(_) => "convolve",
+        Op::Delay(_) => "delay",
+        Op::Remember(_) => "remember",
         Op::Rope(_) => "rope",
         Op::KvWrite(_) => "kv_write",
         Op::Attention(_) => "attention",
         Op::Add(_) => "add",
         Op::SwiGlu(_) => "swiglu",
+        Op::Gelu(_) => "gelu",
         Op::Route(_) => "route",
         Op::ExpertMatMul(_) => "expert_matmul",
         Op::ExpertSum(_) => "expert_sum",

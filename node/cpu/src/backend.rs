@@ -9,7 +9,7 @@ use lazaret_backend::{
     Backend, Binding, Device, Embedder, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory,
     Output, PAGE_TOKENS, Plan, Span, Stage, Step, TokenId, Usage, Want,
 };
-use lazaret_cpu_kernels::{Heads, KvCache, Operands, PAGE, Pool, Segment, plain};
+use lazaret_cpu_kernels::{HISTORY, Heads, History, KvCache, Operands, PAGE, Pool, Segment, plain};
 use lazaret_graph::{Graph, Op, Value};
 
 use crate::pass::Pass;
@@ -17,7 +17,7 @@ use crate::values::Values;
 use crate::weights::Weights;
 use crate::{host, sampler};
 
-const _: () = assert!(PAGE == PAGE_TOKENS);
+const _: () = assert!(PAGE == PAGE_TOKENS && HISTORY == lazaret_graph::HISTORY);
 
 const ROWS: usize = 512;
 const OUTPUTS: usize = 128;
@@ -48,6 +48,7 @@ pub struct CpuBackend {
     weights: Weights,
     pool: Pool,
     cache: KvCache,
+    history: History,
     values: Values,
     operands: Operands,
     /// The token last drawn in each slot.
@@ -113,6 +114,8 @@ impl CpuBackend {
             pool: Pool::new(threads).map_err(no_room_for("its threads"))?,
             cache: KvCache::new(capacity.pages, shape.layers, heads)
                 .map_err(no_room_for("the KV cache"))?,
+            history: History::new(capacity.pages, shape.layers, shape.history_width())
+                .map_err(no_room_for("the KV cache"))?,
             drawn: vec![TokenId(0); SLOTS],
             finished: None,
             meter: Meter::default(),
@@ -127,6 +130,7 @@ impl CpuBackend {
     /// Fills the cache with NaN, so that a check can show that no unwritten position is read.
     pub fn poison_cache(&mut self) {
         self.cache.poison();
+        self.history.poison();
     }
 
     fn require_idle(&self) -> Result<(), Fault> {
@@ -152,10 +156,21 @@ impl CpuBackend {
             .flat_map(|(_, position)| plain::turns(position, &rope.frequencies, rope.magnitude))
             .collect();
         self.values.set_rows(tokens.len());
-        let Self { weights, pool, cache, values, operands, .. } = self;
+        let Self { weights, pool, cache, history, values, operands, .. } = self;
         let routes = Vec::new();
-        let mut pass =
-            Pass { graph, weights, pool, cache, values, operands, batch, tokens, turns, routes };
+        let mut pass = Pass {
+            graph,
+            weights,
+            pool,
+            cache,
+            history,
+            values,
+            operands,
+            batch,
+            tokens,
+            turns,
+            routes,
+        };
 
         let mut run = |pass: &mut Pass, ops: &[Op], bindings: &[Binding]| {
             for binding in bindings {

@@ -10,7 +10,7 @@ use lazaret_graph::{Graph, Op, TensorId};
 
 pub(crate) struct Weights {
     graph: Arc<Graph>,
-    /// Norm weights and biases.
+    /// Every tensor that is neither multiplied nor looked up: norms, biases and the like.
     vectors: HashMap<TensorId, Vec<f32>>,
     /// Every matrix that is multiplied, in order of use.
     matrices: Vec<(TensorId, usize)>,
@@ -27,11 +27,8 @@ fn multiplied(op: &Op) -> Option<TensorId> {
 impl Weights {
     pub fn new(graph: Arc<Graph>) -> Self {
         let ops = || graph.body.iter().chain(&graph.head);
-        let vectors = ops().filter_map(|op| match op {
-            Op::Norm(_) | Op::HeadNorm(_) => op.weight(),
-            Op::MatMul(product) => product.bias,
-            _ => None,
-        });
+        let vectors = (ops().filter(|op| !matches!(op, Op::Embed(_))))
+            .flat_map(|op| op.tensors().filter(|&id| Some(id) != multiplied(op)));
         let vectors = vectors.map(|id| (id, graph.tensor(id).to_f32())).collect();
         let (mut matrices, mut firsts) = (Vec::new(), HashMap::new());
         for id in ops().filter_map(multiplied) {
@@ -72,8 +69,7 @@ impl Weights {
     /// One of a tensor's matrices, as the file stores it.
     pub fn stored(&self, id: TensorId, matrix: usize) -> Matrix<'_> {
         let tensor = self.graph.tensor(id);
-        let bytes = tensor.rows * tensor.row_bytes();
-        let data = &tensor.data[matrix * bytes..][..bytes];
+        let data = tensor.matrix(matrix);
         Matrix { kind: tensor.kind, rows: tensor.rows, cols: tensor.cols, data }
     }
 

@@ -1,12 +1,14 @@
 //! A model as the back ends see it: a list of operations over weights, with no file format, no
 //! device and no choice of kernel. Depends on the kernels' formats and registry alone.
 
+mod convolve;
 mod op;
 mod tensor;
 
+pub use convolve::{Convolve, Delay, HISTORY, Projected, Side};
 pub use lazaret_formats::WeightType;
 pub use op::{
-    Add, Attention, Embed, ExpertSum, HeadNorm, KvWrite, MatMul, Norm, Op, Route, SwiGlu,
+    Add, Affine, Attention, Embed, ExpertSum, HeadNorm, KvWrite, MatMul, Norm, Op, Route, SwiGlu,
 };
 pub use tensor::{Tensor, TensorId};
 
@@ -51,13 +53,16 @@ pub struct AttentionShape {
     /// Query head `h` reads KV head `h / (heads / kv_heads)`.
     pub kv_heads: usize,
     pub head_dim: usize,
+    /// Whether a page keeps a history beside its keys and values. See [`Projected`].
+    pub has_history: bool,
 }
 
 /// The rotation of Q and K, with any scaling (Llama 3's, YaRN) already worked in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
     pub pairing: RopePairing,
-    /// Radians a position, for each of a head's `head_dim / 2` pairs.
+    /// Radians a position, for each pair that turns. With fewer than `head_dim / 2` of them, the
+    /// pairs fill the start of a head and the rest is left as it is.
     pub frequencies: Vec<f32>,
     /// Multiplies both cosine and sine. One, except under YaRN.
     pub magnitude: f32,
@@ -67,7 +72,7 @@ pub struct Rope {
 pub enum RopePairing {
     /// Pair `i` is elements `2i` and `2i + 1`, as in a llama GGUF.
     Neighbours,
-    /// Pair `i` is elements `i` and `i + head_dim / 2`.
+    /// Pair `i` is elements `i` and `i + pairs`.
     Halves,
 }
 
@@ -86,7 +91,7 @@ impl Graph {
     }
 
     pub fn weight_bytes(&self) -> u64 {
-        self.tensors.iter().map(|tensor| tensor.data.len() as u64).sum()
+        self.tensors.iter().map(|tensor| tensor.bytes() as u64).sum()
     }
 }
 
@@ -99,5 +104,15 @@ impl AttentionShape {
     /// The cache for one token: K and V, in f16, in every layer.
     pub fn kv_bytes_per_token(&self) -> u64 {
         (self.layers * self.kv_heads * self.head_dim) as u64 * 4
+    }
+
+    /// The floats that a layer's history keeps of one position: Q, K and V, or none.
+    pub fn history_width(&self) -> usize {
+        if self.has_history { (self.heads + 2 * self.kv_heads) * self.head_dim } else { 0 }
+    }
+
+    /// One page's history, in every layer.
+    pub fn history_bytes_per_page(&self) -> u64 {
+        (self.layers * HISTORY * self.history_width()) as u64 * 4
     }
 }

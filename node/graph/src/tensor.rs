@@ -18,23 +18,43 @@ pub struct Tensor {
     pub matrices: usize,
     pub rows: usize,
     pub cols: usize,
-    /// Usually a view of a mapped file, so it may have any alignment.
+    /// Usually a view of a mapped file, so it may have any alignment. It starts with the first
+    /// matrix and ends with the last. Between them there may be equal gaps, where the file has
+    /// another tensor's matrices.
     pub data: Bytes,
 }
 
 impl Tensor {
+    pub fn of_floats(name: String, [matrices, rows, cols]: [usize; 3], floats: &[f32]) -> Self {
+        let data = floats.iter().flat_map(|x| x.to_le_bytes()).collect();
+        Self { name, kind: WeightType::F32, matrices, rows, cols, data }
+    }
+
+    /// The size of its matrices, without any gaps.
+    pub fn bytes(&self) -> usize {
+        self.matrices * self.rows * self.row_bytes()
+    }
+
     pub fn row_bytes(&self) -> usize {
         self.kind.row_bytes(self.cols)
     }
 
+    pub fn matrix(&self, index: usize) -> &[u8] {
+        let bytes = self.rows * self.row_bytes();
+        let stride = (self.data.len() - bytes) / (self.matrices - 1).max(1);
+        &self.data[index * stride..][..bytes]
+    }
+
     pub fn row(&self, matrix: usize, row: usize) -> &[u8] {
-        &self.data[(matrix * self.rows + row) * self.row_bytes()..][..self.row_bytes()]
+        &self.matrix(matrix)[row * self.row_bytes()..][..self.row_bytes()]
     }
 
     /// Every weight as `f32`. Meant for norms and biases.
     pub fn to_f32(&self) -> Vec<f32> {
         let mut out = vec![0.0; self.matrices * self.rows * self.cols];
-        self.kind.dequantise(&self.data, &mut out);
+        for (index, out) in out.chunks_mut((self.rows * self.cols).max(1)).enumerate() {
+            self.kind.dequantise(self.matrix(index), out);
+        }
         out
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Config {
     pub experts_used: usize,
     /// Whether the chosen experts' weights sum to one.
     pub renormalise: bool,
+    /// The width of ZAYA1's router. Zero in other models.
+    pub router: usize,
     pub context: usize,
     /// How far back some layer attends, if not to the start.
     pub sliding_window: Option<usize>,

@@ -13,6 +13,8 @@ use crate::error::require;
 #[derive(Clone, Debug)]
 pub(crate) struct RopeConfig {
     pub pairing: RopePairing,
+    /// The elements at the start of a head that turn.
+    pub turned: usize,
     pub base: f64,
     pub scaling: Scaling,
     /// One for each pair, or none. GGUF stores Llama 3's scaling this way.
@@ -52,8 +54,12 @@ pub enum RopeOverride {
 
 impl RopeConfig {
     pub fn build(&self, head_dim: usize) -> Result<Rope, Problem> {
-        let Self { base, scaling, pairing, ref divisors } = *self;
-        let pairs = head_dim / 2;
+        let Self { base, scaling, pairing, turned, ref divisors } = *self;
+        let pairs = turned / 2;
+        require!(
+            (2..=head_dim).contains(&turned) && turned % 2 == 0,
+            "its RoPE turns {turned} of a head's {head_dim} elements"
+        );
         require!(base > 1.0 && base.is_finite(), "its RoPE base is {base}");
         require!(
             divisors.is_empty() || divisors.len() == pairs,

@@ -3,6 +3,7 @@
 use lazaret_graph::Tensor;
 
 use crate::Problem;
+use crate::error::require;
 
 /// A part's name in each format, less the layer's prefix and `.weight` or `.bias`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +35,32 @@ pub(crate) const EXPERT_GATE: Part = part("ffn_gate_exps", "mlp.experts.*.gate_p
 pub(crate) const EXPERT_UP: Part = part("ffn_up_exps", "mlp.experts.*.up_proj");
 pub(crate) const EXPERT_DOWN: Part = part("ffn_down_exps", "mlp.experts.*.down_proj");
 
+/// The parts that only ZAYA1 has. Its folders get these names from `folder/zaya.rs`.
+#[rustfmt::skip]
+pub(crate) mod zaya {
+    use super::{Part, part};
+
+    pub const INPUT_SCALE: Part = part("res_scale_in", "model.input_hidden_states");
+    pub const TAPS: Part = part("ssm_conv1d", "self_attn.qkv_proj.conv_qk_depthwise");
+    pub const MIXING: Part = part("cca_conv_grp", "self_attn.qkv_proj.conv_qk_grouped");
+    pub const KEY_GAIN: Part = part("cca_temp", "self_attn.qk_norm");
+    pub const ATTENTION_UPDATE_SCALE: Part = part("attn_res_scale_hs", "post_attention_residual_scale.hidden_states");
+    pub const ATTENTION_RESIDUAL_SCALE: Part = part("attn_resid_scale", "post_attention_residual_scale.residual");
+    pub const FFN_UPDATE_SCALE: Part = part("ffn_res_scale_hs", "post_mlp_residual_scale.hidden_states");
+    pub const FFN_RESIDUAL_SCALE: Part = part("ffn_resid_scale", "post_mlp_residual_scale.residual");
+    pub const ROUTER_CARRY: Part = part("ffn_router_eda", "mlp.gate.router_states");
+    pub const ROUTER_NORM: Part = part("ffn_router_norm", "mlp.gate.router_mlp.norm");
+    pub const ROUTER_FIRST: Part = part("ffn_router_fc1", "mlp.gate.router_mlp.fc1");
+    pub const ROUTER_SECOND: Part = part("ffn_router_fc2", "mlp.gate.router_mlp.fc2");
+    pub const ROUTER_OUTPUT: Part = part("ffn_router_out", "mlp.gate.router_mlp.out_proj");
+    pub const BALANCE: Part = part("exp_probs_b", "mlp.gate.balancing");
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Use {
     Matrix,
+    /// A convolution's weights.
+    Kernel,
     Norm,
     Bias,
 }
@@ -68,6 +92,25 @@ impl Wanted {
             None => format!("{part}.{suffix}"),
         }
     }
+}
+
+pub(crate) fn check_shape(tensor: &Tensor, wanted: [usize; 3]) -> Result<(), Problem> {
+    let (name, shape) = (&tensor.name, [tensor.matrices, tensor.rows, tensor.cols]);
+    require!(
+        shape == wanted,
+        "the tensor {name:?} has the shape {shape:?}, but the model's sizes call for {wanted:?}"
+    );
+    Ok(())
+}
+
+/// The gates or the ups of a tensor in which each expert's gate lies above its up. Nothing is copied.
+pub(crate) fn gate_or_up(both: &Tensor, wanted: &Wanted) -> Result<Tensor, Problem> {
+    let [experts, rows, cols] = wanted.shape;
+    check_shape(both, [experts, 2 * rows, cols])?;
+    let half = rows * both.row_bytes();
+    let start = if wanted.part == EXPERT_UP { half } else { 0 };
+    let data = both.data.slice(start..start + both.data.len() - half);
+    Ok(Tensor { rows, data, ..both.clone() })
 }
 
 pub(crate) trait Weights {

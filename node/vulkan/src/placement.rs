@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lazaret_backend::{Fault, Limits, PAGE_TOKENS};
 use lazaret_formats::BLOCK;
 use lazaret_formats::tiles::{TILE_ROWS, TileLayout};
-use lazaret_graph::{Graph, Op, TensorId, Value};
+use lazaret_graph::{Graph, HISTORY, Op, TensorId, Value};
 
 use crate::api::{Buffer, Device, Location};
 use crate::lower::{HISTOGRAM_BINS, MAX_SPLITS, SAMPLE_CHUNK};
@@ -39,6 +39,8 @@ pub(crate) struct Placement {
     pub frequencies: Region,
     /// Each layer's keys and values.
     pub cache: Vec<[Region; 2]>,
+    /// Each layer's history, page after page, if the model has one.
+    pub history: Vec<Region>,
     pub values: Vec<Activation>,
     /// The rows of the residual that go through the head.
     pub gathered: Region,
@@ -99,9 +101,12 @@ impl Placement {
             })
             .collect();
         let shape = graph.attention;
-        let frequencies = take(graph.rope.frequencies.len() * 8);
+        let frequencies = take(shape.head_dim / 2 * 8);
         let half_layer = limits.capacity.pages * PAGE_TOKENS * shape.kv_heads * shape.head_dim * 2;
         let cache = (0..shape.layers).map(|_| [take(half_layer), take(half_layer)]).collect();
+        let layer_history = limits.capacity.pages * HISTORY * shape.history_width() * 4;
+        let history = (0..shape.layers).filter(|_| shape.has_history).map(|_| take(layer_history));
+        let history = history.collect();
 
         let rows = limits.prompt_rows.max(limits.generated_rows);
         let values = (0..graph.values.len()).map(Value).map(|value| {
@@ -129,6 +134,7 @@ impl Placement {
             tensors,
             frequencies,
             cache,
+            history,
             values,
             gathered: take(limits.outputs * graph.width(graph.residual) * 4),
             split_sums: take(partials * shape.head_dim * 4),

@@ -93,7 +93,7 @@ fn pieces<'a>(graph: &'a Graph, placement: &Placement) -> Vec<Piece<'a>> {
     let mut pieces = Vec::new();
     for (id, (tensor, region)) in graph.tensors.iter().zip(&placement.tensors).enumerate() {
         if let Some(layout) = tiling(graph, TensorId(id)) {
-            let matrices = tensor.data.chunks(tensor.rows * tensor.row_bytes());
+            let matrices = (0..tensor.matrices).map(|index| tensor.matrix(index));
             let tiles = matrices.flat_map(|matrix| matrix.chunks(TILE_ROWS * tensor.row_bytes()));
             pieces.extend(tiles.enumerate().map(|(index, rows)| Piece {
                 address: region.address + (index * layout.bytes()) as u64,
@@ -108,7 +108,9 @@ fn pieces<'a>(graph: &'a Graph, placement: &Placement) -> Vec<Piece<'a>> {
     }
     // As fractions of a turn, out of 2^64: see `rope.glsl`.
     let turns = |&radians: &f32| ((f64::from(radians) / TAU).fract() * 2_f64.powi(64)) as u64;
-    let frequencies = graph.rope.frequencies.iter().map(turns).flat_map(u64::to_le_bytes).collect();
+    let mut frequencies: Vec<_> =
+        graph.rope.frequencies.iter().map(turns).flat_map(u64::to_le_bytes).collect();
+    frequencies.resize(graph.attention.head_dim / 2 * 8, 0);
     pieces.push(Piece {
         address: placement.frequencies.address,
         content: Content::Bytes(frequencies),

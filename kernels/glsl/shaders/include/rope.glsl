@@ -5,11 +5,15 @@
 
 #define PAIRS (HEAD_DIM / 2)
 
+// The first TURNED_PAIRS fill the start of a head. The others have the frequency 0, and stay as they are.
 uvec2 pair_columns(uint pair) {
-    return NEIGHBOURS == 1 ? uvec2(2 * pair, 2 * pair + 1) : uvec2(pair, pair + PAIRS);
+    if (NEIGHBOURS == 1) return uvec2(2 * pair, 2 * pair + 1);
+    if (TURNED_PAIRS < PAIRS && pair >= TURNED_PAIRS) return uvec2(pair + TURNED_PAIRS, pair + PAIRS);
+    return uvec2(pair, pair + TURNED_PAIRS);
 }
 
 vec2 rotate(vec2 x, uvec2 frequency, uint position) {
+    if (TURNED_PAIRS < PAIRS && frequency == uvec2(0)) return x;
     uint carry, dropped;
     umulExtended(position, frequency.x, carry, dropped);
     precise float angle = float(int(position * frequency.y + carry)) * 1.4629180792671596e-9;

@@ -1,7 +1,7 @@
 // Chooses experts and their weights. A workgroup is a row.
 
 layout(push_constant) uniform Parameters {
-    Floats logits;
+    Floats logits, balance;
     OutPairs choices;
 } p;
 

@@ -4,7 +4,7 @@ layout(push_constant) uniform Parameters {
     Floats source;
     Pairs choices;
     OutFloats residual;
-    Floats norm;
+    Floats norm, scales;
     OutFloats out_floats;
     OutShorts out_halves;
     OutVectors out_packed;

@@ -64,8 +64,17 @@ fn each_pre_tokenizer_splits_as_llama_cpp_does() {
 }
 
 #[test]
+fn gemma4_ids_equal_llama_cpps() {
+    let Recorded { texts, ids } =
+        serde_json::from_slice(&recording("llama.cpp/gemma4.json")).unwrap();
+    assert_ids("tokenizers/gemma4.gguf", &texts, &ids["gemma4"]);
+}
+
+#[test]
 fn decoding_gives_the_text_back_with_user_defined_tokens_and_without_control_tokens() {
-    for (file, control) in [("sentencepiece.gguf", "</s>"), ("llama-bpe.gguf", "<|im_end|>")] {
+    for (file, control) in
+        [("sentencepiece.gguf", "</s>"), ("gemma4.gguf", "</s>"), ("llama-bpe.gguf", "<|im_end|>")]
+    {
         let tokenizer = tokenizer(&format!("tokenizers/{file}"));
         let text = "a 🙂 <think>漢\n</think>";
         let encoded = tokenizer.encode(format!("{text}{control}"), false).unwrap();

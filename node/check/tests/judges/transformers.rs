@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lazaret_backend::BackendKind;
-use lazaret_graph::{Graph, Rope};
+use lazaret_graph::{Graph, Op, Rope, Route as Choice, Tensor};
 
 use crate::files::{SMOLLM2_FOLDER, SMOLLM2_GGUF, model};
 use crate::reference::Reference;
@@ -13,7 +13,7 @@ const LIMIT: f64 = 0.001;
 const QUANTISED_LIMIT: f64 = 0.02;
 
 /// The cases of `tests/model_files/random_models.py`, and whether each is in shards.
-const RANDOM: [(&str, bool); 10] = [
+const RANDOM: [(&str, bool); 12] = [
     ("llama", false),
     ("llama-biases", false),
     ("llama3", false),
@@ -24,14 +24,17 @@ const RANDOM: [(&str, bool); 10] = [
     ("qwen3-yarn", false),
     ("qwen3moe", true),
     ("qwen3moe-fused", false),
+    ("zaya1", false),
+    ("zaya1-fused", false),
 ];
 
 /// One of each architecture, with both pairings, every bias and YaRN's magnitude among them.
-const FEW: [(&str, &str); 4] = [
+const FEW: [(&str, &str); 5] = [
     ("random/llama-biases.gguf", "llama-biases"),
     ("random/qwen2-yarn", "qwen2-yarn"),
     ("random/qwen3", "qwen3"),
     ("random/qwen3moe", "qwen3moe"),
+    ("random/zaya1-fused.gguf", "zaya1-fused"),
 ];
 
 on_every_route!(
@@ -62,8 +65,12 @@ fn random_models_agree_in_both_formats(route: Route) {
 
 /// Shows that the references can tell, which is the same on any route.
 fn assert_caught(name: &str, damage: &str, apply: impl Fn(&mut Rope)) {
+    assert_graph_caught(name, damage, |graph| apply(&mut graph.rope));
+}
+
+fn assert_graph_caught(name: &str, damage: &str, apply: impl Fn(&mut Graph)) {
     let mut graph = Graph::clone(&model(&format!("random/{name}")).graph);
-    apply(&mut graph.rope);
+    apply(&mut graph);
     let route = Route { backend: BackendKind::Cpu, tuned: true };
     let (label, reference) = (format!("{name} {damage}"), Reference::read("transformers", name));
     for divergence in route.judge(&label, &Arc::new(graph), &reference) {
@@ -87,6 +94,28 @@ fn scaled_models_disagree_with_the_scaling_removed() {
         });
     }
     assert_caught("qwen3-yarn", "without YaRN's magnitude", |rope| rope.magnitude = 1.0);
+}
+
+#[test]
+fn zaya1_disagrees_without_its_skip_expert_its_history_or_its_router_state() {
+    for name in ["zaya1", "zaya1-fused"] {
+        assert_graph_caught(name, "never skipping", |graph| {
+            for op in &graph.body {
+                if let Op::Route(Choice { balance: Some(id), .. }) = op {
+                    let mut biases = graph.tensors[id.0].to_f32();
+                    *biases.last_mut().unwrap() = -1.0;
+                    graph.tensors[id.0] =
+                        Tensor::of_floats(String::new(), [1, 1, biases.len()], &biases);
+                }
+            }
+        });
+        assert_graph_caught(name, "forgetting between steps", |graph| {
+            graph.body.retain(|op| !matches!(op, Op::Remember(_)));
+        });
+        assert_graph_caught(name, "with each router on its own", |graph| {
+            graph.body.retain(|op| !matches!(op, Op::Add(add) if add.into != graph.residual));
+        });
+    }
 }
 
 fn smollm2_agrees(route: Route) {

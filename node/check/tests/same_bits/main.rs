@@ -45,11 +45,12 @@ mod cpu {
         Box::new(CpuBackend::open(graph, &options).unwrap())
     }
 
-    static SUBJECTS: LazyLock<[Subject; 5]> = LazyLock::new(|| {
+    static SUBJECTS: LazyLock<[Subject; 6]> = LazyLock::new(|| {
         let (tuned, plain) = (Flags::default, Flags::all_off(BackendKind::Cpu));
         [
             (Shape::TINY_QWEN3, Mix::Q4KM, tuned(), Effort::Full),
             (Shape::TINY_QWEN3MOE, Mix::Cycle, tuned(), Effort::Full),
+            (Shape::TINY_ZAYA1, Mix::Q4KM, tuned(), Effort::Full),
             (Shape::TINY_QWEN2, WeightType::BF16.into(), tuned(), Effort::Light),
             (Shape::TINY_QWEN3MOE, WeightType::F32.into(), tuned(), Effort::Light),
             (Shape::TINY_LLAMA, WeightType::Q8_0.into(), plain, Effort::Light),
@@ -91,12 +92,13 @@ mod vulkan {
         let models = [
             (Shape::TINY_QWEN3MOE, WeightType::Q8_0.into()),
             (Shape::TINY_QWEN2, WeightType::F16.into()),
+            (Shape::TINY_ZAYA1, WeightType::Q8_0.into()),
             (Shape::TINY_QWEN3, Mix::Q4KM),
             (Shape::TINY_QWEN3MOE, Mix::Iq4Xs),
             (Shape::TINY_QWEN3MOE, WeightType::BF16.into()),
         ];
         // Lavapipe takes seconds to compile each shader, and every weight type has its own.
-        let (count, effort) = if gpu.software { (2, Effort::Light) } else { (5, Effort::Full) };
+        let (count, effort) = if gpu.software { (3, Effort::Light) } else { (6, Effort::Full) };
         let open = |graph, flags| -> Box<dyn Backend> {
             let options = VulkanOptions { index: gpu.index, kv: KV, flags, ..Default::default() };
             let mut backend = VulkanBackend::open(graph, &options).unwrap();

@@ -6,7 +6,7 @@ mod tuned;
 use std::collections::BTreeSet;
 
 use lazaret_backend::{Binding, TokenId};
-use lazaret_cpu_kernels::{KvCache, Operands, Pool, Segment};
+use lazaret_cpu_kernels::{History, KvCache, Operands, Pool, Segment};
 use lazaret_graph::{Graph, Op};
 
 use crate::values::Values;
@@ -17,6 +17,7 @@ pub(crate) struct Pass<'a> {
     pub weights: &'a Weights,
     pub pool: &'a mut Pool,
     pub cache: &'a mut KvCache,
+    pub history: &'a mut History,
     pub values: &'a mut Values,
     pub operands: &'a mut Operands,
     pub batch: Vec<Segment>,

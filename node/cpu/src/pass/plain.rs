@@ -1,18 +1,26 @@
 //! The plain variants: each operation by itself.
 
-use lazaret_cpu_kernels::{GRAIN, Segment, plain};
-use lazaret_graph::{MatMul, Op, RopePairing, Value};
+use lazaret_cpu_kernels::{GRAIN, Recent, Segment, plain};
+use lazaret_graph::{Add, MatMul, Op, Projected, RopePairing, Side, Value};
 
 use super::Pass;
+use crate::values::Values;
 
 impl Pass<'_> {
     pub(super) fn plain(&mut self, op: &Op) {
-        let Self { graph, weights, pool, cache, values, batch, .. } = self;
+        let Self { graph, weights, pool, cache, history, values, batch, .. } = self;
+        let heads = cache.heads();
         match *op {
             Op::Embed(embed) => values.update(embed.out, |_, out| {
                 let table = weights.stored(embed.table, 0);
                 for (token, out) in self.tokens.iter().zip(out.chunks_mut(table.cols)) {
                     table.kind.dequantise(table.row(token.0 as usize), out);
+                }
+            }),
+            Op::Affine(affine) => values.update(affine.value, |_, out| {
+                let [scale, bias] = [affine.scale, affine.bias].map(|id| weights.vector(id));
+                for (out, (scale, bias)) in out.iter_mut().zip(scale.iter().zip(bias).cycle()) {
+                    *out = (*out + bias) * scale;
                 }
             }),
             Op::Norm(norm) => values.produce(op, norm.out, |values, out| {
@@ -27,6 +35,17 @@ impl Pass<'_> {
                 plain::norms(out, weights.vector(norm.weight), norm.epsilon);
             }),
             Op::MatMul(product) => self.plain_matmul(op, product),
+            Op::Convolve(own) => values.update(own.out, |values, out| {
+                let (layer, products) = (own.from.layer, products(values, own.from));
+                let [channels, mixing] = [own.channels, own.mixing].map(|id| weights.vector(id));
+                let recent = Recent { history, layer, batch, heads, products };
+                recent.convolve(pool, own.side == Side::Keys, channels, mixing, out);
+            }),
+            Op::Delay(delay) => values.update(delay.out, |values, out| {
+                let (layer, products) = (delay.from.layer, products(values, delay.from));
+                Recent { history, layer, batch, heads, products }.delay(out);
+            }),
+            Op::Remember(from) => history.remember(from.layer, batch, products(values, from)),
             Op::Rope(value) => self.plain_rope(value),
             Op::KvWrite(write) => {
                 let width = graph.width(write.k);
@@ -38,6 +57,14 @@ impl Pass<'_> {
             Op::Attention(attention) => values.produce(op, attention.out, |values, out| {
                 plain::attention(pool, cache, attention.layer, batch, values.get(attention.q), out);
             }),
+            Op::Add(Add { value, into, scales: Some(scales) }) => {
+                values.update(into, |values, into| {
+                    let (width, value) = (graph.width(value), values.get(value));
+                    pool.chunks(into, width, |row, into| {
+                        plain::blend(into, &value[row * width..], weights.vector(scales));
+                    });
+                })
+            }
             Op::Add(add) => values.update(add.into, |values, into| {
                 let value = values.get(add.value);
                 pool.chunks(into, GRAIN, |index, into| {
@@ -50,9 +77,15 @@ impl Pass<'_> {
                     plain::swiglu(&gate[index * GRAIN..], &up[index * GRAIN..], out);
                 });
             }),
+            Op::Gelu(value) => values.update(value, |_, out| {
+                pool.chunks(out, GRAIN, |_, out| out.iter_mut().for_each(|x| *x = plain::gelu(*x)));
+            }),
             Op::Route(route) => {
                 let rows = values.get(route.logits).chunks(graph.width(route.logits));
-                let choose = |logits| plain::route(logits, graph.experts_used, route.renormalise);
+                let choose = |logits| match route.balance {
+                    Some(balance) => vec![plain::balanced_route(logits, weights.vector(balance))],
+                    None => plain::route(logits, graph.experts_used, route.renormalise),
+                };
                 self.routes = rows.flat_map(choose).collect();
             }
             Op::ExpertMatMul(product) => self.plain_expert_matmul(op, product),
@@ -101,11 +134,16 @@ impl Pass<'_> {
 
     fn plain_rope(&mut self, value: Value) {
         let (dim, width) = (self.graph.attention.head_dim, self.graph.width(value));
+        let pairs = self.graph.rope.frequencies.len();
         let halves = self.graph.rope.pairing == RopePairing::Halves;
         self.values.update(value, |_, out| {
-            for (row, turns) in out.chunks_mut(width).zip(self.turns.chunks(dim / 2)) {
+            for (row, turns) in out.chunks_mut(width).zip(self.turns.chunks(pairs)) {
                 row.chunks_mut(dim).for_each(|head| plain::rope(head, turns, halves));
             }
         });
     }
+}
+
+fn products(values: &Values, from: Projected) -> [&[f32]; 3] {
+    [from.q, from.k, from.v].map(|value| values.get(value))
 }

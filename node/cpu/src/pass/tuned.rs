@@ -17,6 +17,10 @@ impl Pass<'_> {
             [MatMul(product)] => self.products(&[store(product)]),
             [MatMul(q), MatMul(k), MatMul(v)] => self.products(&[q, k, v].map(store)),
             [MatMul(gate), MatMul(up), SwiGlu(glu)] => self.products(&[gated(gate, up, glu.out)]),
+            [MatMul(product), Add(add)] if add.scales.is_some() => {
+                self.products(&[store(product)]);
+                self.plain(&ops[1]);
+            }
             [MatMul(product), Add(add)] => self.products(&[(product, Finish::Add, add.into)]),
             [Route(_), ExpertMatMul(gate), ExpertMatMul(up), SwiGlu(glu)] => {
                 let product = gated(gate, up, glu.out);
@@ -64,6 +68,7 @@ impl Pass<'_> {
                 batch: &self.batch,
                 norms,
                 turns: &self.turns,
+                pairs: self.graph.rope.frequencies.len(),
                 halves: self.graph.rope.pairing == RopePairing::Halves,
                 k: values.get(write.k),
                 v: values.get(write.v),

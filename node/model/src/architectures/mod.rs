@@ -12,7 +12,7 @@ macro_rules! architectures {
     };
 }
 
-architectures!(llama, qwen2, qwen3, qwen3moe);
+architectures!(llama, qwen2, qwen3, qwen3moe, zaya1);
 
 pub(crate) struct Architecture {
     /// GGUF's `general.architecture`.
@@ -26,6 +26,11 @@ pub(crate) struct Architecture {
 }
 
 impl Architecture {
+    /// Whether it is the one architecture whose files have settings and forms of their own.
+    pub fn is_zaya(&self) -> bool {
+        self.name == zaya1::ARCHITECTURE.name
+    }
+
     pub fn named(name: &str) -> Result<&'static Self, Problem> {
         let found = ALL.iter().find(|known| known.name == name);
         found.ok_or_else(|| Problem::unsupported("architecture", name, ALL.iter().map(|a| a.name)))

@@ -9,9 +9,12 @@ use crate::config::Config;
 use crate::rope::{RopeConfig, Scaling, Yarn};
 use crate::settings::Settings;
 
-pub(super) fn read(settings: &Settings) -> Result<(&'static Architecture, Config), Problem> {
+pub(super) fn architecture(settings: &Settings) -> Result<&'static Architecture, Problem> {
+    Architecture::of_model_type(&settings.required::<String>("model_type")?)
+}
+
+pub(super) fn read(settings: &Settings, architecture: &Architecture) -> Result<Config, Problem> {
     let model_type: String = settings.required("model_type")?;
-    let architecture = Architecture::of_model_type(&model_type)?;
     if let Some(quantisation) = settings.value("quantization_config") {
         let method = quantisation["quant_method"].as_str().unwrap_or("unnamed");
         return Err(Problem::unsupported("quantisation", method, ["those of GGUF files"]));
@@ -25,12 +28,13 @@ pub(super) fn read(settings: &Settings) -> Result<(&'static Architecture, Config
     let heads: usize = settings.required("num_attention_heads")?;
     let context = settings.required("max_position_embeddings")?;
     let experts = settings.or("num_experts", settings.or("num_local_experts", 0)?)?;
-    let config = Config {
+    let head_dim = settings.or("head_dim", hidden / heads.max(1))?;
+    Ok(Config {
         layers: settings.required("num_hidden_layers")?,
         hidden,
         heads,
         kv_heads: settings.or("num_key_value_heads", heads)?,
-        head_dim: settings.or("head_dim", hidden / heads.max(1))?,
+        head_dim,
         ffn: settings.required(if experts > 0 {
             "moe_intermediate_size"
         } else {
@@ -41,11 +45,11 @@ pub(super) fn read(settings: &Settings) -> Result<(&'static Architecture, Config
         experts,
         experts_used: if experts > 0 { settings.required("num_experts_per_tok")? } else { 0 },
         renormalise: settings.or("norm_topk_prob", false)?,
+        router: if architecture.is_zaya() { settings.required("router_hidden_size")? } else { 0 },
         context,
         sliding_window: sliding_window(settings, &model_type)?,
-        rope: rope(settings, context)?,
-    };
-    Ok((architecture, config))
+        rope: rope(settings, architecture, context, head_dim)?,
+    })
 }
 
 /// Mistral has a window unless it says null. Qwen states one even when it is switched off.
@@ -58,14 +62,22 @@ fn sliding_window(settings: &Settings, model_type: &str) -> Result<Option<usize>
     }
 }
 
-fn rope(settings: &Settings, context: usize) -> Result<RopeConfig, Problem> {
+fn rope(
+    settings: &Settings,
+    architecture: &Architecture,
+    context: usize,
+    head_dim: usize,
+) -> Result<RopeConfig, Problem> {
     // Transformers 5 writes `rope_parameters`. A `rope_scaling` added beside it overrides it.
     let mut rope = Settings(settings.or("rope_parameters", Default::default())?);
     let added = Settings(settings.or("rope_scaling", Default::default())?);
     let kind =
         [&added, &rope].iter().find_map(|s| s.value("rope_type").or(s.value("type"))).cloned();
     rope.0.extend(added.0);
-    rope.only("partial_rotary_factor", 1)?;
+    if !architecture.is_zaya() {
+        rope.only("partial_rotary_factor", 1)?;
+    }
+    let turned = (head_dim as f64 * rope.or("partial_rotary_factor", 1.0)?) as usize;
 
     let original_context = rope.or("original_max_position_embeddings", context)?;
     let scaling = match kind.as_ref().map_or(Some("default"), Value::as_str) {
@@ -105,5 +117,5 @@ fn rope(settings: &Settings, context: usize) -> Result<RopeConfig, Problem> {
         }
     };
     let base = rope.or("rope_theta", settings.or("rope_theta", 10_000.0)?)?;
-    Ok(RopeConfig { pairing: RopePairing::Halves, base, scaling, divisors: Vec::new() })
+    Ok(RopeConfig { pairing: RopePairing::Halves, turned, base, scaling, divisors: Vec::new() })
 }

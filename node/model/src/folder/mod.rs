@@ -4,6 +4,7 @@ mod card;
 mod config;
 mod tensors;
 mod tokenizer;
+mod zaya;
 
 use std::path::Path;
 
@@ -14,12 +15,19 @@ use crate::{LoadOptions, Model, ModelError, Problem};
 pub(crate) fn open(folder: &Path, options: &LoadOptions) -> Result<Model, ModelError> {
     let file = optional(folder, "config.json")?.ok_or_else(|| Problem::NotAModel.at(folder))?;
     let in_config = |problem: Problem| problem.at(&file.path);
-    let settings = Settings::parse(&file.bytes).map_err(in_config)?;
-    let (architecture, config) = config::read(&settings).map_err(in_config)?;
+    let mut settings = Settings::parse(&file.bytes).map_err(in_config)?;
+    let architecture = config::architecture(&settings).map_err(in_config)?;
+    if architecture.is_zaya() {
+        settings = zaya::settings(settings).map_err(in_config)?;
+    }
+    let config = config::read(&settings, architecture).map_err(in_config)?;
     config.check().map_err(in_config)?;
     let tied = settings.or("tie_word_embeddings", false).map_err(in_config)?;
 
     let (mut tensors, mut files) = tensors::open(folder, tied)?;
+    if architecture.is_zaya() {
+        zaya::regularise(&mut tensors, &config).map_err(|problem| problem.at(folder))?;
+    }
     let mut card = card::read(folder, &settings, &config)?;
     // A bare model can still generate if its head is its embedding and it was not retrained.
     card.embeddings_only |= tensors.is_bare && (!tied || card.appended_token.is_some());

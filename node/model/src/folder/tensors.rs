@@ -106,17 +106,23 @@ impl Tensors {
                     )));
                 }
             };
-            require!(!self.by_name.contains_key(&name), "the tensor {name:?} comes twice");
             let data = file.slice(start + info.data_offsets.0..start + info.data_offsets.1);
-            self.by_name.insert(name.clone(), Tensor { name, kind, matrices, rows, cols, data });
+            self.insert(name.clone(), Tensor { name, kind, matrices, rows, cols, data })?;
         }
         Ok(())
     }
 
-    /// Experts are the only weights that are copied, and a copy that does not fit would end with
-    /// the kernel killing the process.
+    pub fn insert(&mut self, name: String, tensor: Tensor) -> Result<(), Problem> {
+        require!(!self.by_name.contains_key(&name), "the tensor {name:?} comes twice");
+        self.by_name.insert(name, tensor);
+        Ok(())
+    }
+
+    /// Experts that are saved one by one are the only large weights that are copied, and a copy that
+    /// does not fit would end with the kernel killing the process.
     pub fn check_room_for_experts(&self) -> Result<(), Problem> {
-        let experts = self.by_name.values().filter(|tensor| tensor.name.contains(".experts."));
+        let is_one = |tensor: &&Tensor| tensor.name.contains(".experts.") && tensor.matrices == 1;
+        let experts = self.by_name.values().filter(is_one);
         let needed = experts.map(|tensor| tensor.data.len() as u64).sum();
         match available_memory() {
             Some(free) if needed > free => Err(Problem::ExpertsDoNotFit { needed, free }),
@@ -124,7 +130,7 @@ impl Tensors {
         }
     }
 
-    fn required(&mut self, name: String) -> Result<Tensor, Problem> {
+    pub fn required(&mut self, name: String) -> Result<Tensor, Problem> {
         self.by_name.remove(&name).ok_or(Problem::Missing { what: "tensor", name })
     }
 
@@ -147,14 +153,8 @@ impl Tensors {
             return self.required(format!("{prefix}down_proj"));
         }
         let both = self.required(format!("{prefix}gate_up_proj"))?;
-        let [experts, rows, cols] = wanted.shape;
-        let shape = [experts, 2 * rows, cols];
-        require!([both.matrices, both.rows, both.cols] == shape, "{both:?} should be {shape:?}");
-        let is_up = wanted.part == weights::EXPERT_UP;
-        let halves = both.data.chunks(rows * both.row_bytes()).skip(is_up.into()).step_by(2);
-        let tensor =
-            Tensor { rows, data: halves.collect::<Vec<_>>().concat().into(), ..both.clone() };
-        if !is_up {
+        let tensor = weights::gate_or_up(&both, wanted)?;
+        if wanted.part == weights::EXPERT_GATE {
             self.by_name.insert(both.name.clone(), both);
         }
         Ok(tensor)

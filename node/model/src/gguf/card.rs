@@ -2,7 +2,7 @@
 
 use super::header::Header;
 use crate::error::require;
-use crate::tokenizer::{Kind, Piece, PreTokenizer, Prefix, byte_level, sentencepiece};
+use crate::tokenizer::{Kind, Piece, PreTokenizer, Prefix, byte_level, gemma, sentencepiece};
 use crate::{Card, Problem, SamplingDefaults, card};
 
 /// llama.cpp's ways of making one embedding from the states of a text's tokens, by number.
@@ -38,7 +38,12 @@ pub(super) fn read(
                 sentencepiece(&pieces, if has_prefix { Prefix::First } else { Prefix::Never })?;
             adds_bos_unless_told = true;
         }
-        other => return Err(Problem::unsupported("tokenizer", other, ["gpt2", "llama"])),
+        "gemma4" => {
+            pieces = read_pieces(header, vocab)?;
+            tokenizer = gemma(&pieces, &header.strings(&key("merges"))?)?;
+            adds_bos_unless_told = true;
+        }
+        other => return Err(Problem::unsupported("tokenizer", other, ["gpt2", "llama", "gemma4"])),
     }
 
     let id = |role: &str| {

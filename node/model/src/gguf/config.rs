@@ -18,7 +18,15 @@ pub(super) fn read(
     let heads: usize = settings.required(&key("attention.head_count"))?;
     let head_dim = settings.or(&key("attention.key_length"), hidden / heads.max(1))?;
     settings.only(&key("attention.value_length"), head_dim)?;
-    settings.only(&key("rope.dimension_count"), head_dim)?;
+    let mut router = 0;
+    if architecture.is_zaya() {
+        router = settings.required(&key("router_hidden_size"))?;
+        settings.only(&key("ssm.conv_kernel"), 2)?;
+        // Sliding layers have a RoPE base of their own.
+        settings.only(&key("attention.sliding_window"), 0)?;
+    } else {
+        settings.only(&key("rope.dimension_count"), head_dim)?;
+    }
     settings.only(&key("attention.causal"), true)?;
     let context = settings.required(&key("context_length"))?;
     let experts = settings.or(&key("expert_count"), 0)?;
@@ -49,10 +57,12 @@ pub(super) fn read(
         experts,
         experts_used: settings.or(&key("expert_used_count"), 0)?,
         renormalise: settings.or(&key("expert_weights_norm"), true)?,
+        router,
         context,
         sliding_window: settings.optional(&key("attention.sliding_window"))?,
         rope: RopeConfig {
             pairing: architecture.gguf_pairing,
+            turned: settings.or(&key("rope.dimension_count"), head_dim)?,
             base: settings.or(&key("rope.freq_base"), 10_000.0)?,
             scaling: scaling(settings, architecture, context)?,
             divisors,

@@ -217,7 +217,7 @@ impl<'a> Reader<'a> {
         let kind = weight_type(self.u32()?)?;
         let start = self.u64()?;
         let [cols, rows, matrices, more] = dims;
-        require!(more == 1, "the tensor {name:?} has four dimensions");
+        let matrices = matrices.saturating_mul(more);
         require!(
             cols.is_multiple_of(kind.group_weights()),
             "the tensor {name:?} has rows of {cols}, which {kind} cannot store"

@@ -13,7 +13,7 @@ use lazaret_graph::Tensor;
 use crate::architectures::Architecture;
 use crate::error::require;
 use crate::mapped::Mapped;
-use crate::weights::{Wanted, Weights};
+use crate::weights::{self, Part, Use, Wanted, Weights};
 use crate::{Description, LoadOptions, Model, ModelError, Problem};
 
 #[derive(Default)]
@@ -115,11 +115,42 @@ impl Tensors {
         }
         Ok(())
     }
+
+    /// Cuts Q, K or V off the top of a matrix that holds them in turn, and gives it with the rest.
+    fn first_rows(all: Tensor, rows: usize) -> (Tensor, Option<Tensor>) {
+        if all.matrices != 1 || all.rows <= rows {
+            return (all, None);
+        }
+        let mut rest = Tensor { rows: all.rows - rows, ..all.clone() };
+        let data = rest.data.split_to(rows * all.row_bytes());
+        (Tensor { rows, data, ..all }, Some(rest))
+    }
+
+    /// Takes a matrix from a tensor that holds several, if the file has such a one.
+    fn take_fused(&mut self, wanted: &Wanted) -> Result<Option<Tensor>, Problem> {
+        let gguf = match wanted.part {
+            weights::Q | weights::K | weights::V => "attn_qkv",
+            weights::EXPERT_GATE | weights::EXPERT_UP => "ffn_gate_up_exps",
+            _ => return Ok(None),
+        };
+        let name = Wanted { part: Part { gguf, ..wanted.part }, ..*wanted }.gguf_name();
+        let Some(all) = self.0.remove(&name) else { return Ok(None) };
+        let (own, rest) = match wanted.part {
+            weights::EXPERT_GATE => (weights::gate_or_up(&all, wanted)?, Some(all)),
+            weights::EXPERT_UP => (weights::gate_or_up(&all, wanted)?, None),
+            _ => Self::first_rows(all, wanted.shape[1]),
+        };
+        self.0.extend(rest.map(|rest| (name, rest)));
+        Ok(Some(own))
+    }
 }
 
 impl Weights for Tensors {
     fn take(&mut self, wanted: &Wanted) -> Result<Option<Tensor>, Problem> {
-        Ok(self.0.remove(&wanted.gguf_name()))
+        match self.0.remove(&wanted.gguf_name()) {
+            None if wanted.usage == Use::Matrix => self.take_fused(wanted),
+            found => Ok(found),
+        }
     }
 
     fn left_over(&self) -> Option<&str> {

@@ -3,7 +3,7 @@
 use lazaret_graph::WeightType::{self, *};
 
 use super::Shape;
-use crate::weights::{self, Wanted};
+use crate::weights::{self, Part, Wanted, zaya};
 
 /// In every mix, routers, norms and biases are F32, and a matrix whose width is no multiple of 256
 /// takes a type with blocks of 32 in place of one with groups of 256.
@@ -24,6 +24,10 @@ impl From<WeightType> for Mix {
     }
 }
 
+pub(super) fn is_router(part: Part) -> bool {
+    [weights::ROUTER, zaya::ROUTER_FIRST, zaya::ROUTER_SECOND, zaya::ROUTER_OUTPUT].contains(&part)
+}
+
 impl Mix {
     pub(super) fn kind(self, shape: &Shape, wanted: &Wanted, index: usize) -> WeightType {
         let part = wanted.part;
@@ -33,7 +37,7 @@ impl Mix {
             layer < eighth || layer >= 7 * shape.layers / 8 || (layer - eighth) % 3 == 2;
         let is_sensitive = [weights::V, weights::DOWN, weights::EXPERT_DOWN].contains(&part);
         let kind = match self {
-            _ if part == weights::ROUTER => F32,
+            _ if is_router(part) => F32,
             Self::All(kind) => kind,
             Self::Cycle => WeightType::ALL[index % WeightType::ALL.len()],
             Self::Q4KM | Self::Iq4Xs if is_output => Q6_K,

@@ -43,10 +43,12 @@ fn config(shape: &Shape, architecture: &Architecture) -> Config {
         experts: shape.experts,
         experts_used: shape.experts_used,
         renormalise: true,
+        router: shape.router,
         context: shape.trained_context,
         sliding_window: None,
         rope: RopeConfig {
             pairing: architecture.gguf_pairing,
+            turned: if architecture.is_zaya() { shape.head_dim / 2 } else { shape.head_dim },
             base: shape.rope_base,
             scaling: Scaling::None,
             divisors: Vec::new(),
@@ -72,10 +74,13 @@ impl Weights for Random<'_> {
         let [matrices, rows, cols] = wanted.shape;
         let (kind, mean, deviation) = match wanted.usage {
             Use::Norm => (WeightType::F32, 1.0, 0.12),
+            // With larger ones, the many biases of ZAYA1 would send every token to one expert.
+            Use::Bias if self.shape.router > 0 => (WeightType::F32, 0.0, 0.02),
             Use::Bias => (WeightType::F32, 0.0, 0.3),
+            Use::Kernel => (WeightType::F32, 0.0, (cols as f32).sqrt().recip()),
             Use::Matrix => {
                 let kind = self.mix.kind(self.shape, wanted, self.matrices);
-                self.matrices += usize::from(wanted.part != weights::ROUTER);
+                self.matrices += usize::from(!mix::is_router(wanted.part));
                 let gain = if wanted.layer.is_none() { LOGIT_SPREAD } else { 1.0 };
                 (kind, 0.0, gain / (cols as f32).sqrt())
             }

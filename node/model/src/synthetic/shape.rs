@@ -2,7 +2,7 @@
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
-    /// `llama`, `qwen2`, `qwen3` or `qwen3moe`.
+    /// `llama`, `qwen2`, `qwen3`, `qwen3moe` or `zaya1`.
     pub architecture: &'static str,
     pub layers: usize,
     pub hidden: usize,
@@ -16,6 +16,8 @@ pub struct Shape {
     pub tied: bool,
     pub experts: usize,
     pub experts_used: usize,
+    /// The width of ZAYA1's router.
+    pub router: usize,
     pub trained_context: usize,
     pub rope_base: f64,
 }
@@ -33,6 +35,7 @@ impl Shape {
         tied: true,
         experts: 0,
         experts_used: 0,
+        router: 0,
         trained_context: 40960,
         rope_base: 1e6,
     };
@@ -54,9 +57,24 @@ impl Shape {
         rope_base: 1e4,
         ..Self::TINY_QWEN2
     };
+    pub const TINY_ZAYA1: Self = Self {
+        architecture: "zaya1",
+        head_dim: 64,
+        ffn: 256,
+        experts: 4,
+        experts_used: 1,
+        router: 64,
+        rope_base: 5e6,
+        ..Self::TINY_QWEN3
+    };
     /// One of each architecture.
-    pub const TINY: [Self; 4] =
-        [Self::TINY_LLAMA, Self::TINY_QWEN2, Self::TINY_QWEN3, Self::TINY_QWEN3MOE];
+    pub const TINY: [Self; 5] = [
+        Self::TINY_LLAMA,
+        Self::TINY_QWEN2,
+        Self::TINY_QWEN3,
+        Self::TINY_QWEN3MOE,
+        Self::TINY_ZAYA1,
+    ];
 
     pub const QWEN3_0_6B: Self = Self {
         layers: 28,
@@ -80,6 +98,17 @@ impl Shape {
         experts_used: 8,
         rope_base: 1e7,
         ..Self::TINY_QWEN3MOE
+    };
+    pub const ZAYA1_8B: Self = Self {
+        layers: 40,
+        hidden: 2048,
+        heads: 8,
+        head_dim: 128,
+        ffn: 2048,
+        vocab: 262_272,
+        experts: 16,
+        router: 256,
+        ..Self::TINY_ZAYA1
     };
     pub const LLAMA_3_8B: Self = Self {
         layers: 32,

@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::{Piece, bpe, ids_by_text};
+use super::{Piece, bpe, ids_by_text, merge_pairs};
 use crate::Problem;
-use crate::error::require;
 
 pub(crate) struct PreTokenizer {
     /// The values of `tokenizer.ggml.pre`.
@@ -68,23 +67,13 @@ impl PreTokenizer {
     }
 }
 
-/// Each of `merges` is two tokens with a space between them.
 pub(crate) fn byte_level(
     pieces: &[Piece],
     merges: &[Cow<str>],
     pre: &PreTokenizer,
 ) -> Result<Value, Problem> {
     let ids = ids_by_text(pieces);
-    let mut pairs = Vec::new();
-    for merge in merges {
-        let (left, right) = merge.split_once(' ').unwrap_or_default();
-        let known = |text: &str| !text.is_empty() && ids.contains_key(text);
-        require!(
-            known(left) && known(right) && known(&[left, right].concat()),
-            "its merge {merge:?} does not join two of its tokens into a third"
-        );
-        pairs.push((left, right));
-    }
+    let pairs = merge_pairs(merges, &ids)?;
     let to_bytes = json!({
         "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false,
     });

@@ -4,11 +4,15 @@
 mod byte_level;
 mod sentencepiece;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 pub(crate) use byte_level::{PreTokenizer, byte_level};
-pub(crate) use sentencepiece::{Prefix, read_model, sentencepiece};
+pub(crate) use sentencepiece::{Prefix, gemma, read_model, sentencepiece};
 use serde_json::{Map, Value, json};
+
+use crate::Problem;
+use crate::error::require;
 
 /// A token. Its id is its place in the vocabulary.
 pub(crate) struct Piece {
@@ -47,6 +51,24 @@ impl Kind {
 /// Each text's id. Of two tokens with one text, the first is the one that text encodes to.
 fn ids_by_text(pieces: &[Piece]) -> HashMap<&str, usize> {
     pieces.iter().enumerate().rev().map(|(id, piece)| (piece.text.as_str(), id)).collect()
+}
+
+/// Each of `merges` is two tokens with a space between them.
+fn merge_pairs<'a>(
+    merges: &'a [Cow<str>],
+    ids: &HashMap<&str, usize>,
+) -> Result<Vec<(&'a str, &'a str)>, Problem> {
+    let mut pairs = Vec::new();
+    for merge in merges {
+        let (left, right) = merge.split_once(' ').unwrap_or_default();
+        let known = |text: &str| !text.is_empty() && ids.contains_key(text);
+        require!(
+            known(left) && known(right) && known(&[left, right].concat()),
+            "its merge {merge:?} does not join two of its tokens into a third"
+        );
+        pairs.push((left, right));
+    }
+    Ok(pairs)
 }
 
 pub(crate) fn added_token(id: usize, content: &str, special: bool) -> Value {

@@ -1,12 +1,13 @@
 //! SentencePiece's BPE, which has scores in place of merges: it always joins the two neighbours
 //! that make the best-scoring token.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use prost::Message;
 use serde_json::{Value, json};
 
-use super::{Kind, Piece, bpe, ids_by_text};
+use super::{Kind, Piece, bpe, ids_by_text, merge_pairs};
 use crate::Problem;
 use crate::error::require;
 
@@ -41,8 +42,23 @@ pub(crate) fn sentencepiece(pieces: &[Piece], prefix: Prefix) -> Result<Value, P
         |(left, right): (&str, &str)| Reverse((left.chars().count(), right.chars().count()));
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| lengths(a.1).cmp(&lengths(b.1))));
     let merges: Vec<_> = ranked.into_iter().map(|(_, merge)| merge).collect();
+    Ok(around_pieces(bpe(pieces, &ids, &merges), pieces, prefix))
+}
 
-    let mut tokenizer = bpe(pieces, &ids, &merges);
+/// Gemma's kind: SentencePiece's tokens, but with stated merges in place of scores. No merge
+/// joins line breaks to other text.
+pub(crate) fn gemma(pieces: &[Piece], merges: &[Cow<str>]) -> Result<Value, Problem> {
+    let ids = ids_by_text(pieces);
+    let merges = merge_pairs(merges, &ids)?;
+    let mut tokenizer = around_pieces(bpe(pieces, &ids, &merges), pieces, Prefix::Never);
+    let lines = json!({ "type": "Split", "pattern": { "Regex": "\n+" }, "behavior": "Isolated", "invert": false });
+    let steps = [lines, tokenizer["pre_tokenizer"].take()];
+    tokenizer["pre_tokenizer"] = json!({ "type": "Sequence", "pretokenizers": steps });
+    Ok(tokenizer)
+}
+
+/// Spells a space as `▁`, and a character that has no token as its bytes.
+fn around_pieces(mut tokenizer: Value, pieces: &[Piece], prefix: Prefix) -> Value {
     let unknown = pieces.iter().find(|piece| piece.kind == Kind::Unknown && !piece.text.is_empty());
     tokenizer["model"]["unk_token"] = unknown.map(|piece| piece.text.as_str()).into();
     tokenizer["model"]["fuse_unk"] = true.into();
@@ -62,7 +78,7 @@ pub(crate) fn sentencepiece(pieces: &[Piece], prefix: Prefix) -> Result<Value, P
         steps.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
     }
     tokenizer["decoder"] = json!({ "type": "Sequence", "decoders": steps });
-    Ok(tokenizer)
+    tokenizer
 }
 
 /// The tokens of a `tokenizer.model`, and whether it puts a space in front of text.

@@ -1,6 +1,6 @@
 //! The gemm family: products of many rows on cooperative matrices.
 
-use lazaret_graph::{MatMul, Op, Value};
+use lazaret_graph::{Add, MatMul, Op, Value};
 
 use super::forms::Forms;
 use super::{Lowering, RESULTS, products};
@@ -115,6 +115,15 @@ impl Lowering<'_> {
                 dispatch = dispatch.writes(name, self.make_floats(residual.unwrap_or(product.out)));
             }
             self.push(&self.describe(alike).0, dispatch);
+        }
+        Some(())
+    }
+
+    /// A product and its addition to the residual. With scales, that is a dispatch of its own.
+    pub(super) fn gemm_residual(&mut self, product: MatMul, add: Add) -> Option<()> {
+        self.gemm(&[product], add.scales.is_none().then_some(add.into))?;
+        if add.scales.is_some() {
+            self.plain(&Op::Add(add));
         }
         Some(())
     }

@@ -1,7 +1,7 @@
 //! The plain variants: one dispatch for each operation, on floats.
 
 use lazaret_backend::PAGE_TOKENS;
-use lazaret_graph::{MatMul, Op, Route, TensorId, Value};
+use lazaret_graph::{Add, MatMul, Op, Route, TensorId, Value};
 
 use super::{Context, Lowering};
 use crate::dispatch::{Dispatch, Extent, Place, Section};
@@ -23,11 +23,18 @@ impl Lowering<'_> {
                 .reads("drawn", placement.drawn)
                 .reads("table", self.tensor(embed.table))
                 .writes("result", self.make_floats(embed.out)),
+            Op::Affine(affine) => self
+                .each_vector("affine.comp", affine.value)
+                .reads("scale", self.tensor(affine.scale))
+                .reads("bias", self.tensor(affine.bias)),
             Op::Norm(norm) => self.plain_norm(norm.input, norm.weight, norm.epsilon, norm.out),
             Op::HeadNorm(norm) => {
                 self.plain_norm(norm.value, norm.weight, norm.epsilon, norm.value)
             }
             Op::MatMul(product) | Op::ExpertMatMul(product) => return self.plain_matmul(&product),
+            Op::Convolve(convolve) => self.plain_convolve(convolve, THREADS),
+            Op::Delay(delay) => self.plain_delay(delay, THREADS),
+            Op::Remember(from) => self.remember(from),
             Op::Rope(value) => self
                 .rotating(Dispatch::new("rope.comp", THREADS))
                 .over(Extent::ROWS, self.width(value) / shape.head_dim)
@@ -49,8 +56,10 @@ impl Lowering<'_> {
                 .reads("q", self.floats(attention.q))
                 .writes("result", self.make_floats(attention.out)),
             Op::Add(add) => {
-                self.each_vector("add.comp", add.into).reads("source", self.floats(add.value))
+                let dispatch = self.each_vector("add.comp", add.into);
+                self.scaling(dispatch, &add).reads("source", self.floats(add.value))
             }
+            Op::Gelu(value) => self.each_vector("gelu.comp", value),
             Op::SwiGlu(glu) => {
                 let (gate, up) = (self.floats(glu.gate), self.floats(glu.up));
                 self.each_vector("swiglu.comp", glu.out).reads("gate", gate).reads("up", up)
@@ -71,6 +80,12 @@ impl Lowering<'_> {
     fn each_vector(&mut self, file: &'static str, out: Value) -> Dispatch {
         let dispatch = Dispatch::new(file, THREADS).with("WIDTH", self.width(out));
         dispatch.over(self.vectors(out), 1).writes("result", self.make_floats(out))
+    }
+
+    /// Gives a shader that adds the scales of `add`, if it has any.
+    pub(super) fn scaling(&self, dispatch: Dispatch, add: &Add) -> Dispatch {
+        let scales = add.scales.map(|scales| self.tensor(scales));
+        dispatch.with("SCALED", scales.is_some()).may_read("scales", scales)
     }
 
     /// Normalises each stretch of `input` that is as long as the weight.
@@ -116,6 +131,8 @@ impl Lowering<'_> {
             .with("EXPERT_MASK", self.context.graph.width(route.logits).next_power_of_two() - 1)
             .with("USED", self.context.graph.experts_used)
             .with("RENORMALISE", route.renormalise)
+            .with("BALANCED", route.balance.is_some())
+            .may_read("balance", route.balance.map(|balance| self.tensor(balance)))
             .reads("logits", self.floats(route.logits))
             .writes("choices", self.context.placement.choices)
     }
@@ -125,6 +142,7 @@ impl Lowering<'_> {
         let graph = self.context.graph;
         dispatch
             .with("HEAD_DIM", graph.attention.head_dim)
+            .with("TURNED_PAIRS", graph.rope.frequencies.len())
             .with("NEIGHBOURS", graph.rope.pairing == lazaret_graph::RopePairing::Neighbours)
             .with("MAGNITUDE", graph.rope.magnitude)
             .reads("step_rows", Section::Rows)

@@ -121,7 +121,7 @@ fn first_race(dispatches: &[Dispatch], barriers: &[bool]) -> Option<String> {
 #[test]
 fn a_barrier_stands_between_every_write_and_its_other_uses_and_none_is_spare() {
     let target = target();
-    for shape in [Shape::TINY_QWEN2, Shape::TINY_QWEN3MOE] {
+    for shape in [Shape::TINY_QWEN2, Shape::TINY_QWEN3MOE, Shape::TINY_ZAYA1] {
         for flags in all_flags() {
             each_step(shape, &flags, &target, |dispatches, barriers, _| {
                 assert_eq!(first_race(dispatches, barriers), None);
@@ -178,9 +178,11 @@ fn a_dispatch_cannot_call_a_buffer_read_only_if_its_shader_may_write_it() {
 }
 
 #[test]
-fn a_generated_token_takes_six_dispatches_a_layer_and_seven_with_experts() {
+fn a_generated_token_takes_six_dispatches_a_layer_seven_with_experts_and_nine_in_zaya1() {
     let target = target();
-    for (shape, expected) in [(Shape::TINY_QWEN3, 6), (Shape::TINY_QWEN3MOE, 7)] {
+    for (shape, expected) in
+        [(Shape::TINY_QWEN3, 6), (Shape::TINY_QWEN3MOE, 7), (Shape::TINY_ZAYA1, 9)]
+    {
         let lengths = [2, 3].map(|layers| {
             let mut first = None;
             each_step(Shape { layers, ..shape }, &Flags::default(), &target, |dispatches, _, _| {
@@ -199,6 +201,13 @@ fn every_shader_for_a_real_gpu_compiles() {
     let mut shaders = std::collections::HashSet::new();
     each_step(Shape::TINY_QWEN3MOE, &Flags::default(), &target, |dispatches, _, _| {
         shaders.extend(dispatches.iter().map(|dispatch| dispatch.shader.clone()));
+    });
+    let zaya = Shape { layers: 2, hidden: 256, ffn: 256, vocab: 256, ..Shape::ZAYA1_8B };
+    each_step(zaya, &Flags::default(), &target, |dispatches, _, _| {
+        let is_its_own =
+            |label: &str| ["convolve_qkv", "router_mlp"].iter().any(|name| label.starts_with(name));
+        shaders
+            .extend(dispatches.iter().filter(|d| is_its_own(&d.label)).map(|d| d.shader.clone()));
     });
     for shader in shaders {
         assert!(!target.library.compile(&shader).unwrap().is_empty());

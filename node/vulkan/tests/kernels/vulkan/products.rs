@@ -103,7 +103,7 @@ fn widths_that_fill_no_tile_or_run_are_right() {
 fn any_one_flag_can_be_turned_off_and_every_variant_is_then_seen_to_run() {
     // The sampler has tests of its own.
     let mut ran = BTreeSet::from(["plain_sample".to_owned()]);
-    for shape in [Shape::TINY_QWEN3, Shape::TINY_QWEN3MOE] {
+    for shape in [Shape::TINY_QWEN3, Shape::TINY_QWEN3MOE, Shape::TINY_ZAYA1] {
         let case = Case::new(
             Shape { heads: 2, kv_heads: 1, head_dim: 128, vocab: 256, ..shape },
             WeightType::Q4_K,

@@ -83,6 +83,11 @@ fn a_mixture_gives_the_same_bits_in_any_batch() {
 }
 
 #[test]
+fn a_model_with_a_history_gives_the_same_bits_in_any_batch() {
+    check(Shape::TINY_ZAYA1, WeightType::Q8_0, "{}");
+}
+
+#[test]
 fn a_device_without_matrices_gives_the_same_bits_in_any_batch() {
     check(Shape::TINY_LLAMA, Mix::Iq4Xs, r#"{"matrices": false}"#);
 }

@@ -1,11 +1,13 @@
 //! Builds the graph of a decoder: the blocks that architectures are made of, each in the order that
 //! the fused kernels look for.
 
+mod zaya;
+
 use std::collections::HashMap;
 
 use lazaret_graph::{
     Add, Attention, AttentionShape, Embed, ExpertSum, Graph, HeadNorm, KvWrite, MatMul, Norm, Op,
-    Route, SwiGlu, TensorId, Value, ValueShape, WeightType,
+    Route, SwiGlu, Tensor, TensorId, Value, ValueShape, WeightType,
 };
 
 use crate::Problem;
@@ -47,7 +49,7 @@ pub(crate) fn build(
         body: Vec::new(),
         head: Vec::new(),
         residual: Value(0),
-        attention: AttentionShape { layers, heads, kv_heads, head_dim },
+        attention: AttentionShape { layers, heads, kv_heads, head_dim, has_history: false },
         rope: config.rope.build(head_dim)?,
         experts_used: config.experts_used,
         vocab,
@@ -77,21 +79,36 @@ pub(crate) fn build(
 impl Decoder<'_> {
     /// `residual += attention(norm(residual))`.
     pub fn attention(&mut self, style: AttentionStyle) -> Result<(), Problem> {
-        let Config { hidden, heads, kv_heads, head_dim, epsilon, .. } = *self.config;
-        let layer = self.layer.unwrap_or_default();
-        let input = self.norm(weights::ATTENTION_NORM)?;
-        let q = self.value("q", heads * head_dim, false);
-        let k = self.value("k", kv_heads * head_dim, false);
-        let v = self.value("v", kv_heads * head_dim, false);
-        for (part, out) in [(weights::Q, q), (weights::K, k), (weights::V, v)] {
-            self.product(part, input, out, style.qkv_bias)?;
-        }
+        let Config { head_dim, epsilon, .. } = *self.config;
+        let [q, k, v] = self.projections(style.qkv_bias)?;
         if style.head_norms {
             for (part, value) in [(weights::Q_NORM, q), (weights::K_NORM, k)] {
                 let weight = self.required(part, Use::Norm, [1, 1, head_dim])?;
                 self.ops.push(Op::HeadNorm(HeadNorm { value, weight, epsilon }));
             }
         }
+        let update = self.attend([q, k, v])?;
+        self.add_to_residual(update);
+        Ok(())
+    }
+
+    /// The Q, K and V products of `norm(residual)`.
+    fn projections(&mut self, need_biases: bool) -> Result<[Value; 3], Problem> {
+        let Config { heads, kv_heads, head_dim, .. } = *self.config;
+        let input = self.norm(weights::ATTENTION_NORM)?;
+        let q = self.value("q", heads * head_dim, false);
+        let k = self.value("k", kv_heads * head_dim, false);
+        let v = self.value("v", kv_heads * head_dim, false);
+        for (part, out) in [(weights::Q, q), (weights::K, k), (weights::V, v)] {
+            self.product(part, input, out, need_biases)?;
+        }
+        Ok([q, k, v])
+    }
+
+    /// From heads that have yet to be rotated to what attention adds to the residual.
+    fn attend(&mut self, [q, k, v]: [Value; 3]) -> Result<Value, Problem> {
+        let Config { hidden, heads, head_dim, .. } = *self.config;
+        let layer = self.layer.unwrap_or_default();
         let attended = self.value("attended", heads * head_dim, false);
         self.ops.extend([
             Op::Rope(q),
@@ -101,8 +118,7 @@ impl Decoder<'_> {
         ]);
         let update = self.value("update", hidden, false);
         self.product(weights::ATTENTION_OUTPUT, attended, update, false)?;
-        self.add_to_residual(update);
-        Ok(())
+        Ok(update)
     }
 
     /// `residual += down(silu(gate(x)) * up(x))`, where `x = norm(residual)`.
@@ -125,13 +141,21 @@ impl Decoder<'_> {
 
     /// [`Self::feed_forward`] by the experts that a router chooses for the row.
     pub fn mixture_of_experts(&mut self) -> Result<(), Problem> {
-        let Config { hidden, ffn, experts, renormalise, .. } = *self.config;
+        let Config { hidden, experts, renormalise, .. } = *self.config;
         require!(experts > 0, "it is a mixture of experts with no experts");
         let input = self.norm(weights::FFN_NORM)?;
         let logits = self.value("router", experts, false);
         let weight = self.required(weights::ROUTER, Use::Matrix, [1, experts, hidden])?;
         self.ops.push(Op::MatMul(MatMul { input, weight, bias: None, out: logits }));
-        self.ops.push(Op::Route(Route { logits, renormalise }));
+        let update = self.experts(input, Route { logits, renormalise, balance: None })?;
+        self.add_to_residual(update);
+        Ok(())
+    }
+
+    /// The weighted sum of what the experts that `route` chooses make of `input`.
+    fn experts(&mut self, input: Value, route: Route) -> Result<Value, Problem> {
+        let Config { hidden, ffn, .. } = *self.config;
+        self.ops.push(Op::Route(route));
         let [gate, up, out] =
             ["expert gate", "expert up", "expert gated"].map(|name| self.value(name, ffn, true));
         self.expert_product(weights::EXPERT_GATE, input, gate)?;
@@ -141,8 +165,7 @@ impl Decoder<'_> {
         self.expert_product(weights::EXPERT_DOWN, out, each)?;
         let update = self.value("update", hidden, false);
         self.ops.push(Op::ExpertSum(ExpertSum { input: each, out: update }));
-        self.add_to_residual(update);
-        Ok(())
+        Ok(update)
     }
 
     fn head(&mut self, embedding: TensorId) -> Result<(), Problem> {
@@ -188,7 +211,7 @@ impl Decoder<'_> {
     }
 
     fn add_to_residual(&mut self, value: Value) {
-        self.ops.push(Op::Add(Add { value, into: self.graph.residual }));
+        self.ops.push(Op::Add(Add { value, into: self.graph.residual, scales: None }));
     }
 
     fn value(&mut self, name: &'static str, width: usize, per_expert: bool) -> Value {
@@ -204,25 +227,32 @@ impl Decoder<'_> {
 
     fn required(&mut self, part: Part, usage: Use, shape: [usize; 3]) -> Result<TensorId, Problem> {
         let wanted = self.wanted(part, usage, shape, true);
-        let missing = |name| Problem::Missing { what: "tensor", name };
-        self.take(&wanted)?.ok_or_else(|| missing(self.weights.name(&wanted)))
+        self.take(&wanted)?.ok_or_else(|| self.missing(&wanted))
     }
 
+    fn missing(&self, wanted: &Wanted) -> Problem {
+        Problem::Missing { what: "tensor", name: self.weights.name(wanted) }
+    }
+
+    /// Moves a tensor from the file to the graph.
     fn take(&mut self, wanted: &Wanted) -> Result<Option<TensorId>, Problem> {
-        let Some(mut tensor) = self.weights.take(wanted)? else { return Ok(None) };
-        let shape = [tensor.matrices, tensor.rows, tensor.cols];
-        require!(
-            shape == wanted.shape,
-            "the tensor {:?} has the shape {shape:?}, but the model's sizes call for {:?}",
-            tensor.name,
-            wanted.shape
-        );
-        if wanted.usage != Use::Matrix && tensor.kind != WeightType::F32 {
-            tensor.data = tensor.to_f32().iter().flat_map(|x| x.to_le_bytes()).collect();
-            tensor.kind = WeightType::F32;
-        }
-        tensor.name = wanted.gguf_name();
+        let (Some(tensor), name) = (self.fetch(wanted)?, wanted.gguf_name()) else {
+            return Ok(None);
+        };
+        Ok(Some(self.keep(match wanted.usage == Use::Matrix || tensor.kind == WeightType::F32 {
+            true => Tensor { name, ..tensor },
+            false => Tensor::of_floats(name, wanted.shape, &tensor.to_f32()),
+        })))
+    }
+
+    fn fetch(&mut self, wanted: &Wanted) -> Result<Option<Tensor>, Problem> {
+        let tensor = self.weights.take(wanted)?;
+        tensor.iter().try_for_each(|tensor| weights::check_shape(tensor, wanted.shape))?;
+        Ok(tensor)
+    }
+
+    fn keep(&mut self, tensor: Tensor) -> TensorId {
         self.graph.tensors.push(tensor);
-        Ok(Some(TensorId(self.graph.tensors.len() - 1)))
+        TensorId(self.graph.tensors.len() - 1)
     }
 }
