@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DeviceClass, Fingerprint, Fleet, Memory, NodeName, Replica};
 
 /// One node may have a bad card. Two that blame one kernel have a bad kernel.
-const VOTES_FOR_A_RULE: usize = 2;
+pub(crate) const VOTES_FOR_A_RULE: usize = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -61,6 +61,10 @@ impl Fleet {
         self.blames.iter().filter(move |blame| blame.rule_since.is_some() && blame.class == *class)
     }
 
+    pub fn blames(&self) -> &[Blame] {
+        &self.blames
+    }
+
     pub fn generation(&self) -> u64 {
         self.generation
     }
@@ -81,8 +85,10 @@ impl Memory {
         let is_it =
             |it: &&mut Blame| (&it.model, &it.class, &it.kernel) == (&model, &class, &kernel);
         match self.blames.iter_mut().find(is_it) {
-            // Clearing a drill must not take a real verdict with it.
-            Some(blame) if blame.votes.get(node).is_some_and(|earlier| !earlier.is_drill) => {}
+            // Clearing a drill must not take a real verdict with it. Otherwise the later vote
+            // counts, since the earlier may have been pardoned.
+            Some(blame)
+                if vote.is_drill && blame.votes.get(node).is_some_and(|it| !it.is_drill) => {}
             Some(blame) => drop(blame.votes.insert(node.clone(), vote)),
             None => {
                 let votes = BTreeMap::from([(node.clone(), vote)]);

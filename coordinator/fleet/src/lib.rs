@@ -1,7 +1,8 @@
 //! Which nodes there are, what they serve, how far each is trusted, and where a request should go.
 //!
 //! A node finds its own faults and reaches its own verdicts. What takes a view of the whole fleet
-//! is here: who may be held out, rules for a class, requests that kill engines, audits and pace.
+//! is here: who may be held out, rules for a class, requests that kill engines, audits and pace,
+//! and the [`flags`] that the operator sets or has a [`rollout`] change.
 //!
 //! A [`Fleet`] is told what happened and asked what to do. It has no I/O, no clock and no
 //! randomness (`clippy.toml` sees to that), and it depends on nothing else in the workspace.
@@ -10,6 +11,7 @@ pub mod audit;
 mod blame;
 mod cap;
 mod catalogue;
+pub mod flags;
 mod holds;
 mod ids;
 mod memory;
@@ -17,6 +19,7 @@ mod node;
 mod pace;
 mod poison;
 mod prefix;
+pub mod rollout;
 mod routing;
 mod table;
 

@@ -134,7 +134,8 @@ impl Fleet {
             let is_resting = replica.standing == Standing::Probation
                 && self.turns - node.last_turn
                     < PROBATION_SHARE * u64::from(berth.peers.saturating_sub(1));
-            let drawbacks = (fullness >= 1.0, is_resting || self.is_behind(replica));
+            let is_spared = self.spared.contains(*name);
+            let drawbacks = (fullness >= 1.0, is_spared, is_resting || self.is_behind(replica));
             (demand.plan != Some(&replica.plan), drawbacks, (cost * 16.0) as u64, node.last_turn)
         });
         best.map(|(name, _, _, index)| (name.clone(), index)).ok_or(why_not)

@@ -24,6 +24,7 @@ pub struct Fleet {
     pub(crate) blames: Vec<Blame>,
     pub(crate) generation: u64,
     pub(crate) experiments: BTreeSet<(NodeName, String)>,
+    pub(crate) spared: BTreeSet<NodeName>,
     pub(crate) cases: Cases,
     pub(crate) prefixes: PrefixIndex,
     pub(crate) turns: u64,
@@ -93,6 +94,11 @@ impl Fleet {
         }
         self.settle();
         true
+    }
+
+    /// Names the nodes that are to get only the requests that others have no slot for.
+    pub fn spare(&mut self, nodes: BTreeSet<NodeName>) {
+        self.spared = nodes;
     }
 
     /// Tells the fleet how long it has been running, about once a second. Gives the replicas that

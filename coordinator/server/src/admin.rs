@@ -1,6 +1,8 @@
 //! The operator's routes. Each that changes something has a method or a content type which a web
 //! page cannot send to another site without asking first.
 
+mod flags;
+
 use std::sync::Arc;
 
 use axum::extract::rejection::JsonRejection;
@@ -31,7 +33,7 @@ struct HoldBody {
 }
 
 pub(crate) fn routes() -> Router<Arc<Shared>> {
-    Router::new()
+    flags::routes()
         .route(NODES_PATH, get(async |shared: Context| Json(shared.roster.reports())))
         .route(&format!("{NODES_PATH}/{{name}}"), delete(forget))
         .route(&format!("{NODES_PATH}/{{name}}/hold"), put(hold).delete(release))

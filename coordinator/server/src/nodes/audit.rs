@@ -84,21 +84,7 @@ impl Audit {
             let placed = state.fleet.place_audit(&self.model, &self.plan, tokens, &used)?;
             (state.channel(&placed.0)?, placed)
         };
-        Some(Run { digest: self.replay(channel).await?, node })
-    }
-
-    async fn replay(&self, channel: Channel) -> Option<u64> {
-        let call = care_client(channel).replay(self.request.clone()).await;
-        let mut replies = call.ok()?.into_inner();
-        let (mut digest, mut end) = (DefaultHasher::new(), None);
-        while let Some(reply) = replies.message().await.ok()? {
-            if reply.plan_hash.is_some_and(|plan| plan != *self.plan.0) {
-                return None;
-            }
-            absorb(&mut digest, &reply.tokens);
-            end = reply.end;
-        }
-        matches!(end, Some(End::Finish(_))).then(|| digest.finish())
+        Some(Run { digest: replay(channel, self.request.clone(), &self.plan).await?, node })
     }
 
     fn note_agreement(&self, mut runs: Vec<Run>) {
@@ -123,6 +109,25 @@ impl Audit {
         };
         accuse(&self.roster, node, accusation);
     }
+}
+
+/// The digest of an answer drawn without the cache, if all of it was drawn under the plan.
+pub(super) async fn replay(
+    channel: Channel,
+    request: GenerateRequest,
+    plan: &PlanHash,
+) -> Option<u64> {
+    let call = care_client(channel).replay(request).await;
+    let mut replies = call.ok()?.into_inner();
+    let (mut digest, mut end) = (DefaultHasher::new(), None);
+    while let Some(reply) = replies.message().await.ok()? {
+        if reply.plan_hash.is_some_and(|hash| hash != *plan.0) {
+            return None;
+        }
+        absorb(&mut digest, &reply.tokens);
+        end = reply.end;
+    }
+    matches!(end, Some(End::Finish(_))).then(|| digest.finish())
 }
 
 fn absorb(digest: &mut DefaultHasher, tokens: &[Token]) {

@@ -1,66 +1,36 @@
 //! What routing has no need to know of a node, and what passes between its words and the fleet's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use lazaret_fleet::{
-    Blame, ContentHash, DeviceClass, Fleet, Pace, PlanHash, Replica, ReplicaState, Standing,
-};
+use lazaret_fleet::{ContentHash, DeviceClass, Pace, PlanHash, Replica, ReplicaState, Standing};
 use lazaret_proto as proto;
-use lazaret_proto::{Incident, KernelRule, ModelState, ModelStatus, NodeStatus, Orders, RuleRank};
+use lazaret_proto::{Hello, Incident, ModelState, ModelStatus, NodeStatus, Orders};
 use tokio::sync::watch;
 use tonic::transport::Channel;
-
-use super::archive::Archive;
 
 pub(super) struct Member {
     pub channel: Channel,
     pub address: String,
     pub version: String,
+    pub labels: BTreeMap<String, String>,
     pub status: NodeStatus,
+    /// The models that have had the fleet's flags since it joined.
+    pub briefed: BTreeSet<String>,
     pub orders: watch::Sender<Option<Orders>>,
     /// For each model, the audits in which it took part and all runs agreed.
     pub audits_passed: BTreeMap<String, u64>,
 }
 
 impl Member {
-    pub fn new(channel: Channel, address: String, version: String) -> Self {
-        let (status, orders, audits_passed) = Default::default();
-        Self { channel, address, version, status, orders, audits_passed }
+    pub fn new(channel: Channel, address: String, Hello { version, labels, .. }: Hello) -> Self {
+        let (status, briefed, orders, audits_passed) = Default::default();
+        Self { channel, address, version, labels, status, briefed, orders, audits_passed }
     }
 
     pub fn incidents(&self) -> impl Iterator<Item = (&ModelStatus, &Incident)> {
         self.status.models.iter().flat_map(|model| {
             model.health.iter().flat_map(|health| &health.incidents).map(move |it| (model, it))
         })
-    }
-
-    /// Sends the node its orders if they have changed.
-    pub fn review_orders(&self, fleet: &Fleet, archive: &Archive) {
-        // Until its class is known, orders would have no rules, and it would drop those it has.
-        let Some(device) = self.status.models.iter().find_map(|model| model.device.as_ref()) else {
-            return;
-        };
-        let stored =
-            self.incidents().filter_map(|(_, it)| Some((it.id.clone(), archive.stored(&it.id)?)));
-        let orders = Some(Orders {
-            generation: fleet.generation(),
-            rules: fleet.rules(&DeviceClass(device.class.clone())).map(rule).collect(),
-            stored: stored.collect(),
-            pardons: Vec::new(),
-        });
-        self.orders.send_if_modified(|sent| std::mem::replace(sent, orders) != *sent);
-    }
-}
-
-fn rule(blame: &Blame) -> KernelRule {
-    let incidents: Vec<_> = blame.votes.values().take(2).map(|v| v.incident.as_str()).collect();
-    let label = if blame.votes.values().any(|vote| vote.is_drill) { " (drill)" } else { "" };
-    KernelRule {
-        kernel: blame.kernel.clone(),
-        on: false,
-        rank: RuleRank::Blame.into(),
-        model: blame.model.clone(),
-        reason: format!("blamed for its class in incidents {}{label}", incidents.join(" and ")),
     }
 }
 

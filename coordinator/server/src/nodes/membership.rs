@@ -64,7 +64,7 @@ impl Membership {
                  the node advertises, and any firewall between them"
             ))
         })?;
-        let member = Member::new(channel.clone(), address, hello.version);
+        let member = Member::new(channel.clone(), address, hello.clone());
         let (client, orders) = (node_client(channel), member.orders.subscribe());
         let link = (self.roster.join(name, Instance(hello.instance), member))
             .map_err(|taken| Status::already_exists(taken.to_string()))?;

@@ -55,6 +55,7 @@ impl State {
             self.adopt_memory(&before, &view),
             self.adopt_incidents(&before, &view),
             self.refusals.adopt(&view),
+            self.adopt_statutes(&before, &view),
         ];
         self.review_orders();
         outcomes.into_iter().collect()

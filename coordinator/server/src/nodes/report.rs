@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lazaret_fleet::{Berth, DeviceClass, Fleet, Hold, Node, NodeName, NodeState, ReplicaState};
-use lazaret_proto::{Device, Fault, FaultKind, ModelStatus};
+use lazaret_proto::{Device, Fault, FaultKind, Kernel, ModelStatus};
 
 use super::Roster;
 use super::member::Member;
@@ -63,6 +63,7 @@ impl Survey<'_> {
         let statuses = &member.status.models;
         let model = |(status, berth)| self.model(status, berth, node, member);
         report.models = statuses.iter().zip(node.berths()).map(model).collect();
+        report.labels = member.labels.clone();
         (report.address, report.version) = (member.address.clone(), member.version.clone());
         report.device = statuses.iter().find_map(|model| model.device.clone()).map(|device| {
             let Device { id, name, class, engine } = device;
@@ -91,7 +92,8 @@ impl Survey<'_> {
         let if_any = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let (load, health) = (status.load.unwrap_or_default(), status.health.as_ref());
         let kernels = status.kernels.iter().map(|(name, kernel)| {
-            (name.clone(), KernelReport { on: kernel.on, reason: kernel.reason.clone() })
+            let Kernel { on, reason, pinned, dispatches, .. } = kernel.clone();
+            (name.clone(), KernelReport { on, reason, pinned, dispatches })
         });
         ModelReport {
             name: replica.model.clone(),

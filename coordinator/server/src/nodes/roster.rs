@@ -15,7 +15,8 @@ use tonic::transport::Channel;
 
 use super::archive::{Archive, News};
 use super::cards::Cards;
-use super::member::{Member, replica};
+use super::flags::Statutes;
+use super::member::Member;
 use super::refusals::Refusals;
 use super::{Patience, RelayError, records};
 use crate::coordinator::unix_seconds;
@@ -43,6 +44,7 @@ pub(super) struct State {
     pub members: BTreeMap<NodeName, Member>,
     pub archive: Archive,
     pub refusals: Refusals,
+    pub statutes: Statutes,
     /// The store as the rest of this reflects it.
     pub records: View,
 }
@@ -114,11 +116,11 @@ impl Roster {
 
     /// False if the link has been replaced. The cards of loaded models must have been fetched.
     pub(super) fn report(&self, link: &Link, status: NodeStatus) -> bool {
-        let replicas = status.models.iter().map(replica).collect();
         let loads = status.models.iter().filter_map(|model| model.load);
         let requests =
             loads.flat_map(|load| [load.running, load.waiting]).fold(0, u32::saturating_add);
         self.change(|state| {
+            let replicas = state.replicas(&link.node, &status);
             let is_current = state.fleet.report(link, replicas, requests);
             if is_current && state.take_status(&link.node, status) {
                 self.unsaved.notify_one();
@@ -131,6 +133,7 @@ impl Roster {
     pub(super) fn lose(&self, link: &Link) -> bool {
         self.change(|state| {
             let was_current = state.fleet.lose(link);
+            state.review_orders_of(&link.node);
             self.drop_forgotten(state);
             was_current
         })
@@ -158,10 +161,6 @@ impl State {
         self.members.get(node).map(|member| member.channel.clone())
     }
 
-    pub fn review_orders(&self) {
-        self.members.values().for_each(|member| member.review_orders(&self.fleet, &self.archive));
-    }
-
     pub fn hear_verdict(&mut self, node: &NodeName, closing: &Closing) {
         for prompt in self.fleet.close_incident(node, &closing.verdict) {
             self.refusals.add(prompt, unix_seconds());
@@ -176,7 +175,7 @@ impl State {
             self.archive.file(node, &member.version, &model.name, incident)
         });
         let news: Vec<_> = filed.collect();
-        member.review_orders(&self.fleet, &self.archive);
+        self.review_orders_of(node);
         for news in &news {
             if let News::Closed(closing @ Closing { vote, verdict, .. }) = news {
                 tracing::warn!("incident {} on {node} ended: {verdict:?}", vote.incident);

@@ -76,7 +76,7 @@ impl Client {
         self.call(Method::GET, &format!("{INCIDENTS_PATH}/{id}"), None)
     }
 
-    fn call<T: DeserializeOwned>(
+    pub(super) fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,

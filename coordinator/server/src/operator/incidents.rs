@@ -114,7 +114,7 @@ fn fault(incident: &IncidentSummary) -> String {
     format!("{}{}", incident.fault, if incident.drill { " (drill)" } else { "" })
 }
 
-fn time(unix_millis: u64) -> String {
+pub(super) fn time(unix_millis: u64) -> String {
     let known = Timestamp::from_second((unix_millis / 1000) as i64);
     known.map_or(NOTHING.into(), |time| time.to_string())
 }

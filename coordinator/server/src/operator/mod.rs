@@ -3,21 +3,33 @@
 
 mod client;
 mod drill;
+mod flag_file;
+mod flags;
+mod flags_text;
 mod incidents;
 mod notice;
 mod reports;
+mod rollouts;
 mod table;
 
 pub use client::{Client, ClientError};
 pub use drill::Drill;
+pub use flag_file::{FlagFileError, flag_file_text, read_flag_file};
+pub use flags::{Action, Amendment, AmendmentReport, Effect, FlagReport, FlagSite, RuleReport};
+pub use flags_text::{amendment_text, flags_text, log_text};
 pub use incidents::{incident_bundle, incident_text, incidents_table};
-pub use lazaret_fleet::{Hold, NodeName};
+pub use lazaret_fleet::flags::{Author, Engine, Label, Selector};
+pub use lazaret_fleet::rollout::{Limits, Proposal, RolloutId, RolloutState};
+pub use lazaret_fleet::{DeviceClass, Hold, NodeName};
 pub use notice::ready_notice;
 pub use reports::{
     DeviceReport, ExperimentReport, FaultReport, IncidentReport, IncidentSummary, KernelReport,
     ModelReport, MomentReport, NodeReport,
 };
+pub use rollouts::{RolloutReport, Steer, TrackReport, rollout_text, rollouts_table};
 pub use table::nodes_table;
 
 pub(crate) const NODES_PATH: &str = "/admin/v1/nodes";
 pub(crate) const INCIDENTS_PATH: &str = "/admin/v1/incidents";
+pub(crate) const FLAGS_PATH: &str = "/admin/v1/flags";
+pub(crate) const ROLLOUTS_PATH: &str = "/admin/v1/rollouts";

@@ -13,6 +13,8 @@ pub struct NodeReport {
     pub hold: Option<String>,
     pub address: String,
     pub version: String,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
     pub device: Option<DeviceReport>,
     /// Those that this coordinator has on it.
     pub requests: u32,
@@ -60,6 +62,11 @@ pub struct ModelReport {
 pub struct KernelReport {
     pub on: bool,
     pub reason: String,
+    /// By the node's own `--kernel`.
+    #[serde(default)]
+    pub pinned: bool,
+    #[serde(default)]
+    pub dispatches: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
