@@ -3,9 +3,13 @@
 #![cfg(test)]
 
 mod audits;
+mod flags;
+mod gates;
 mod health;
 mod membership;
 mod poison;
+mod rig;
+mod rollouts;
 mod routing;
 mod simulation;
 
