@@ -2,7 +2,8 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=lazaret");
-    let services = ["care", "coordinator", "node"].map(|name| format!("lazaret/v1/{name}.proto"));
+    let services = ["care", "coordinator", "node", "references"];
+    let services = services.map(|name| format!("lazaret/v1/{name}.proto"));
     let files = protox::compile(services, ["."])?;
     tonic_prost_build::configure()
         .build_transport(false)

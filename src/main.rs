@@ -1,6 +1,7 @@
 //! The `lazaret` command. Each subcommand is one file, which parses options and calls a crate.
 
 mod bench;
+mod check;
 mod coordinator;
 mod drill;
 mod engine;
@@ -41,6 +42,8 @@ enum Command {
     Drill(drill::Args),
     /// Shows which kernel would run each of a model's operations, without loading it
     Plan(plan::Args),
+    /// Qualifies kernels on this machine: each on against off, for numerics and speed
+    Check(check::Args),
     /// Measures prompt and generation speed, as llama-bench does
     Bench(bench::Args),
     #[command(name = lazaret_worker::ENGINE_COMMAND, hide = true)]
@@ -57,6 +60,7 @@ impl Command {
             Self::Incidents(args) => incidents::run(args),
             Self::Drill(args) => drill::run(args),
             Self::Plan(args) => plan::run(args),
+            Self::Check(args) => check::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Engine => engine::run(),
         }

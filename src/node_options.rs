@@ -1,4 +1,4 @@
-//! The options that `serve`, `node`, `plan` and `bench` share.
+//! The options that `serve`, `node`, `plan`, `check` and `bench` share.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -94,6 +94,13 @@ impl NodeOptions {
             rope_scaling: self.rope_scaling,
             chat_template: self.chat_template.clone(),
         })
+    }
+
+    /// Takes out each `--kernel` that is only a name, which must be that of a tuned kernel.
+    pub fn take_kernel_names(&mut self) -> anyhow::Result<Vec<String>> {
+        let names: Vec<_> = self.kernel.extract_if(.., |given| !given.contains('=')).collect();
+        names.iter().try_for_each(|name| Flags::default().set(name, false))?;
+        Ok(names)
     }
 
     pub fn step_timeout(&self) -> Option<Duration> {

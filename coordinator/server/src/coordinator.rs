@@ -13,6 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use lazaret_fleet::{Fleet, NodeState};
 use lazaret_proto::coordinator_server::SERVICE_NAME;
 use lazaret_proto::coordinator_service;
+use lazaret_proto::references_server::{ReferencesServer, SERVICE_NAME as REFERENCES};
 use lazaret_store::{Embedded, Ledger, Store, StoreError};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{oneshot, watch};
@@ -159,8 +160,10 @@ impl Coordinator {
         background.spawn(make_rounds(shared.roster.clone()));
         let (dismiss, dismissed) = watch::channel(());
         let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
+        let references = ReferencesServer::new(crate::references::Library::default());
         let routes = http::routes(shared.clone())
-            .route_service(&format!("/{SERVICE_NAME}/{{method}}"), membership);
+            .route_service(&format!("/{SERVICE_NAME}/{{method}}"), membership)
+            .route_service(&format!("/{REFERENCES}/{{method}}"), references);
         let builder = connection_settings(shared.config.patience);
         let connections = GracefulShutdown::new();
 

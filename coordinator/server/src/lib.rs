@@ -10,6 +10,7 @@ mod coordinator;
 mod http;
 mod nodes;
 pub mod operator;
+mod references;
 
 pub use coordinator::{Config, Coordinator, Data, Observer, StartError, Stopped};
 pub use nodes::Patience;

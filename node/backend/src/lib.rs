@@ -10,12 +10,13 @@ mod sampling;
 mod step;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use embedding::Embedder;
 pub use fault::{Fault, LoadError};
 pub use fit::{Capacity, KvRequest, Memory};
-pub use lazaret_registry::{BackendKind, Feature, Flags, Stage, Variant};
+pub use lazaret_registry::{BackendKind, Feature, FlagError, Flags, Stage, Variant};
 pub use plan::{Binding, Plan, PlanHash};
 pub use sampling::{Adjustment, Draw, MAX_TOP_LOGPROBS, Mask, Sampled, Sampling};
 use serde::{Deserialize, Serialize};
@@ -53,12 +54,19 @@ pub trait Backend: Send {
     /// Times every kernel from now on, which slows steps. No step may be in flight.
     fn set_profiling(&mut self, on: bool);
 
+    /// While there is a witness, a device that queues its work is given one dispatch at a time, so
+    /// that a fault can be put down to one. It is far slower. No step may be in flight.
+    fn set_witness(&mut self, _witness: Option<Witness>) {}
+
     /// Submits one step and collects it. No other may be in flight.
     fn run(&mut self, step: &Step, limit: Duration) -> Result<Vec<Output>, Fault> {
         self.submit(step)?;
         self.collect(limit)
     }
 }
+
+/// Is told each dispatch's key in [`Usage`] before it runs, and `None` when the step has ended.
+pub type Witness = Arc<dyn Fn(Option<&str>) + Send + Sync>;
 
 /// The device that a back end runs on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

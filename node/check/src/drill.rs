@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 
 use lazaret_backend::{
     Backend, Device, Fault, Flags, Input, Limits, Output, Plan, Sampled, Sampling, Slot, Stage,
-    Step, TokenId, Usage,
+    Step, TokenId, Usage, Witness,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::TestClock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mischief {
@@ -77,6 +79,8 @@ impl fmt::Display for Drill {
 /// A step that has not been collected.
 struct Pending {
     submitted: Instant,
+    /// By the test clock, if there is one.
+    cost: Option<Duration>,
     drills: Vec<Drill>,
     /// Each span's slot, and what it reads.
     inputs: Vec<(Slot, Input)>,
@@ -92,6 +96,8 @@ pub struct Drilled {
     last_collected: Instant,
     dice: Sampling,
     throws: usize,
+    /// With the flags that are bound, which its times depend on.
+    clock: Option<(TestClock, Flags)>,
 }
 
 impl Drilled {
@@ -105,7 +111,13 @@ impl Drilled {
             last_collected: Instant::now(),
             dice: Sampling { seed, ..Sampling::GREEDY },
             throws: 0,
+            clock: None,
         }
+    }
+
+    /// Makes steps move `clock`, and slowness move it further in place of taking real time.
+    pub fn with_clock(self, clock: TestClock, flags: Flags) -> Self {
+        Self { clock: Some((clock, flags)), ..self }
     }
 
     /// From 0 up to 1.
@@ -148,6 +160,7 @@ impl Backend for Drilled {
     }
 
     fn set_flags(&mut self, flags: &Flags) -> Result<(), Fault> {
+        self.clock.iter_mut().for_each(|(_, bound)| bound.clone_from(flags));
         self.inner.set_flags(flags)
     }
 
@@ -165,15 +178,17 @@ impl Backend for Drilled {
             true => step.spans.iter().map(|span| (span.slot, span.input.clone())).collect(),
             false => Vec::new(),
         };
+        let backend = self.inner.device().backend;
+        let cost = self.clock.as_ref().map(|(_, flags)| TestClock::cost(step, backend, flags));
         let submitted = Instant::now();
         self.inner.submit(step)?;
-        self.pending.push_back(Pending { submitted, drills, inputs });
+        self.pending.push_back(Pending { submitted, cost, drills, inputs });
         Ok(())
     }
 
     fn collect(&mut self, limit: Duration) -> Result<Vec<Output>, Fault> {
         let mut outputs = self.inner.collect(limit)?;
-        let Some(step) = self.pending.pop_front() else { return Ok(outputs) };
+        let Some(mut step) = self.pending.pop_front() else { return Ok(outputs) };
         for drill in &step.drills {
             let reads = drill.on_token.is_none_or(|token| self.reads(&step, token));
             if !reads || self.throw() >= drill.rate {
@@ -197,6 +212,9 @@ impl Backend for Drilled {
                         }
                     }
                 }
+                Mischief::Slow(by) if step.cost.is_some() => {
+                    step.cost = step.cost.map(|cost| cost.mul_f64(by).min(limit / 2));
+                }
                 Mischief::Slow(by) => {
                     let took = step.submitted.max(self.last_collected).elapsed();
                     // A slow step is not a hang.
@@ -209,6 +227,9 @@ impl Backend for Drilled {
                 self.drawn.insert(*slot, sampled.token);
             }
         }
+        if let Some(((clock, _), cost)) = self.clock.as_ref().zip(step.cost) {
+            clock.advance(cost);
+        }
         self.last_collected = Instant::now();
         Ok(outputs)
     }
@@ -219,5 +240,9 @@ impl Backend for Drilled {
 
     fn set_profiling(&mut self, on: bool) {
         self.inner.set_profiling(on);
+    }
+
+    fn set_witness(&mut self, witness: Option<Witness>) {
+        self.inner.set_witness(witness);
     }
 }

@@ -1,13 +1,14 @@
 //! The scheduler, joined to a back end.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use lazaret_backend::{Backend, Fault, Flags, Output, Usage};
+use lazaret_backend::{Backend, Fault, Flags, Output, Role, Usage, Witness};
 use lazaret_grammar::{Guides, Tokenizer};
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Load, Refusal, Request, RequestId, Scheduler, Settings};
+use crate::{Event, Load, Refusal, Request, RequestId, Scheduler, Settings, StepTime};
 
 /// How long an engine with nothing to run waits for a mask before it lets its caller have a turn.
 const NAP: Duration = Duration::from_millis(2);
@@ -29,9 +30,11 @@ pub struct Engine {
     /// Until then, the next step waits for the masks that the last one's tokens called for.
     masks_due: Option<Instant>,
     clock: Box<dyn Fn() -> Duration + Send>,
-    /// When each step in flight was submitted, and when the last was collected.
-    submitted: VecDeque<Duration>,
+    /// When each step in flight was submitted, with its role and its spans' positions.
+    submitted: VecDeque<(Duration, Role, Vec<Range<usize>>)>,
+    /// When the last was collected.
     collected: Duration,
+    last_step: Option<StepTime>,
 }
 
 impl Engine {
@@ -46,6 +49,7 @@ impl Engine {
             clock: Box::new(move || began.elapsed()),
             submitted: VecDeque::new(),
             collected: Duration::ZERO,
+            last_step: None,
         }
     }
 
@@ -88,7 +92,8 @@ impl Engine {
         self.start_tasks();
         self.take_masks();
         while let Some(step) = self.scheduler.next_step() {
-            self.submitted.push_back((self.clock)());
+            let positions = step.spans.iter().map(|span| span.start..span.end()).collect();
+            self.submitted.push_back(((self.clock)(), step.role, positions));
             self.backend.submit(&step)?;
         }
         if self.collect()? {
@@ -112,6 +117,11 @@ impl Engine {
         self.scheduler.take_events()
     }
 
+    /// The step that was last collected, once.
+    pub fn take_step(&mut self) -> Option<StepTime> {
+        self.last_step.take()
+    }
+
     /// Binds a new plan, drops the prefix cache and replays running requests under the new plan.
     pub fn set_flags(&mut self, flags: &Flags) -> Result<(), EngineFault> {
         while self.collect()? {}
@@ -120,9 +130,26 @@ impl Engine {
         Ok(())
     }
 
+    /// Binds a new plan and keeps the prefix cache, unless a request is running. The caller sees
+    /// to it that no salt is used under two plans where the bits matter.
+    pub fn borrow_flags(&mut self, flags: &Flags) -> Result<(), EngineFault> {
+        while self.collect()? {}
+        match self.load().running {
+            0 => Ok(self.backend.set_flags(flags)?),
+            _ => self.set_flags(flags),
+        }
+    }
+
     /// How often each kernel has been dispatched since the last call.
     pub fn take_dispatches(&mut self) -> BTreeMap<String, u64> {
         self.backend.take_usage().into_iter().map(|(label, it)| (label, it.dispatches)).collect()
+    }
+
+    /// See [`Backend::set_witness`].
+    pub fn set_witness(&mut self, witness: Option<Witness>) -> Result<(), EngineFault> {
+        while self.collect()? {}
+        self.backend.set_witness(witness);
+        Ok(())
     }
 
     /// Runs until idle with every kernel timed, and says what each did.
@@ -142,9 +169,14 @@ impl Engine {
         if let Some((&id, _)) = ids.iter().zip(&outputs).find(|(_, o)| **o == Output::NotFinite) {
             return Err(EngineFault::NotFinite(id));
         }
-        let began = self.submitted.pop_front().unwrap_or_default().max(self.collected);
-        self.collected = (self.clock)();
-        self.scheduler.complete(outputs, self.collected.saturating_sub(began));
+        let Some((submitted, role, positions)) = self.submitted.pop_front() else {
+            return Ok(false);
+        };
+        let began = submitted.max(std::mem::replace(&mut self.collected, (self.clock)()));
+        let took = self.collected.saturating_sub(began);
+        let spans = ids.iter().copied().zip(positions).collect();
+        self.last_step = Some(StepTime { role, spans, took });
+        self.scheduler.complete(outputs, took);
         if self.start_tasks() {
             self.masks_due = Some(Instant::now() + self.scheduler.patience());
         }

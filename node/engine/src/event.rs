@@ -1,10 +1,13 @@
 //! What the engine says of a request: these events, in the order in which they are listed. A
 //! request with nothing to compute has only `Finished`, and a cancelled one just falls silent.
 
-use lazaret_backend::Sampled;
+use std::ops::Range;
+use std::time::Duration;
+
+use lazaret_backend::{Role, Sampled};
 use serde::{Deserialize, Serialize};
 
-use crate::Refusal;
+use crate::{Refusal, RequestId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
@@ -29,4 +32,24 @@ pub enum Finish {
     EndToken,
     /// It reached `max_tokens`, or the end of the context.
     Length,
+}
+
+/// What a step ran, and how long the device spent on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepTime {
+    pub role: Role,
+    /// The positions that each request had in it.
+    pub spans: Vec<(RequestId, Range<usize>)>,
+    pub took: Duration,
+}
+
+impl StepTime {
+    pub fn rows(&self) -> usize {
+        self.spans.iter().map(|(_, positions)| positions.len()).sum()
+    }
+
+    /// The length of its longest sequence.
+    pub fn depth(&self) -> usize {
+        self.spans.iter().map(|(_, positions)| positions.end).max().unwrap_or(0)
+    }
 }

@@ -14,7 +14,7 @@ mod scheduler;
 mod sequence;
 
 pub use engine::{Engine, EngineFault};
-pub use event::{Event, Finish};
+pub use event::{Event, Finish, StepTime};
 pub use lazaret_grammar::{Grammar, GrammarError, Tokenizer};
 pub use request::{Refusal, Request, RequestId, Scoring};
 pub use scheduler::{Load, Scheduler, Settings};

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use lazaret_backend::{BackendKind, Flags, TokenId};
+use lazaret_backend::{BackendKind, FlagError, Flags, TokenId};
 use lazaret_check::{Drill, Mischief};
 use lazaret_proto::care_server::Care;
 use lazaret_proto::{
-    Accusation, Done, DrillKind, DrillRequest, GenerateRequest, Orders, ReadRequest, Readings,
-    RetryRequest, accusation,
+    Accusation, Done, DrillKind, DrillRequest, GenerateRequest, Orders, Qualification,
+    QualifyRequest, ReadRequest, Readings, RetryRequest, accusation,
 };
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status};
 
 use crate::answer::Answer;
 use crate::convert;
-use crate::health::Charge;
+use crate::health::{Charge, Summons};
 use crate::job::Purpose;
 use crate::service::{Lane, Service};
 
@@ -29,6 +29,7 @@ pub(crate) enum Errand {
         run_canaries: bool,
         reply: oneshot::Sender<Readings>,
     },
+    Qualify(Summons),
     Retry,
     /// None clears them all.
     Drill(Option<Drill>),
@@ -86,6 +87,20 @@ impl Care for Service {
         let (reply, readings) = oneshot::channel();
         self.lane_with(&content_hash)?.0.send(Errand::Read { run_canaries, reply });
         readings.await.map(Response::new).map_err(|_| Status::unavailable("the node is stopping"))
+    }
+
+    async fn qualify(
+        &self,
+        request: Request<QualifyRequest>,
+    ) -> Result<Response<Qualification>, Status> {
+        let (request, (reply, qualification)) = (request.into_inner(), oneshot::channel());
+        let (lane, _) = self.lane_with(&request.content_hash)?;
+        if let Err(plain @ FlagError::Plain(_)) = Flags::default().set(&request.kernel, false) {
+            return Err(Status::invalid_argument(plain.to_string()));
+        }
+        lane.send(Errand::Qualify(Summons { request, reply }));
+        let busy = "the model is not healthy, is being qualified, or had its flags changed";
+        qualification.await.map_err(|_| Status::unavailable(busy))?.map(Response::new)
     }
 
     async fn drill(&self, request: Request<DrillRequest>) -> Result<Response<Done>, Status> {

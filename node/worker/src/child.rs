@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Instant;
 
-use lazaret_backend::LoadError;
-use lazaret_check::{Drill, Drilled};
-use lazaret_engine::{Engine, Request, RequestId, Settings};
+use lazaret_backend::{Flags, LoadError, Witness};
+use lazaret_check::{Drill, Drilled, TestClock};
+use lazaret_engine::{Engine, EngineFault, Request, RequestId, Settings};
 use lazaret_graph::Graph;
 use lazaret_loader::{Hashes, Target};
 use rustix::process::{Signal, getpid, kill_process};
@@ -21,6 +21,9 @@ use crate::session::TICK;
 use crate::{convert, pipe};
 
 const BACKGROUND_NICENESS: i32 = 10;
+
+/// With `--allow-drills`, has steps timed by a [`TestClock`].
+const TEST_CLOCK_VARIABLE: &str = "LAZARET_TEST_CLOCK";
 
 /// The whole life of an engine's process, whose standard input is the pipe to its node.
 pub fn run_engine() -> io::Result<()> {
@@ -96,8 +99,14 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
         .map_err(|error| LoadFailure::Files(format!("cannot hash this program: {error}")))?;
 
     let (drills, orders) = mpsc::channel();
+    let wants_clock = std::env::var_os(TEST_CLOCK_VARIABLE).is_some_and(|value| value == "1");
+    let clock = (launch.allow_drills && wants_clock).then(TestClock::default);
     if launch.allow_drills {
-        backend = Box::new(Drilled::new(backend, orders, getrandom::u64().unwrap_or_default()));
+        let drilled = Drilled::new(backend, orders, getrandom::u64().unwrap_or_default());
+        backend = Box::new(match &clock {
+            Some(clock) => drilled.with_clock(clock.clone(), options.flags.clone()),
+            None => drilled,
+        });
     }
 
     let step_timeout = launch.step_timeout.unwrap_or(target.step_timeout());
@@ -111,7 +120,10 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
         limits: backend.limits(),
         step_timeout,
     };
-    let engine = Engine::new(backend, graph.vocab, Settings::serving(step_timeout));
+    let mut engine = Engine::new(backend, graph.vocab, Settings::serving(step_timeout));
+    if let Some(clock) = clock {
+        engine = engine.with_clock(move || clock.now());
+    }
     Ok((Loaded { engine: engine.with_tokenizer(tokenizer), graph, hashes, drills }, ready))
 }
 
@@ -124,41 +136,66 @@ impl Loaded {
             // With nothing to run it sleeps here, and uses no CPU.
             let first = if busy { None } else { Some(commands.recv().map_err(io::Error::other)?) };
             for command in first.into_iter().chain(commands.try_iter()) {
-                match command {
-                    ToEngine::Add(id, request) => self.add(id, *request, node)?,
-                    ToEngine::AddAll(all) => {
-                        all.into_iter()
-                            .try_for_each(|(id, request)| self.add(id, request, node))?;
-                    }
-                    ToEngine::Cancel(id) => self.engine.cancel(id),
-                    ToEngine::Hold(id, position) => self.engine.hold(id, position),
-                    ToEngine::Drill(drills) => drop(self.drills.send(drills)),
-                    ToEngine::Bind(flags) => {
-                        if let Err(fault) = self.engine.set_flags(&flags) {
-                            return node.tell(&FromEngine::Failed(fault));
-                        }
-                        // These tokens were drawn under the old plan.
-                        let (events, load) = (self.engine.take_events(), self.engine.load());
-                        node.tell(&FromEngine::Progress(events, load, None))?;
-                        node.tell(&FromEngine::Dispatched(self.engine.take_dispatches()))?;
-                        let backend = self.engine.backend();
-                        let hash = self.hashes.plan(&self.graph, backend.device(), backend.plan());
-                        node.tell(&FromEngine::Bound(hash))?;
-                    }
+                if let Err(fault) = self.obey(command, node)? {
+                    return node.tell(&FromEngine::Failed(fault));
                 }
             }
-            let began = Instant::now();
             match self.engine.advance() {
                 Ok(ran) => busy = ran,
                 Err(fault) => return node.tell(&FromEngine::Failed(fault)),
             }
-            let step = busy.then(|| began.elapsed());
-            node.tell(&FromEngine::Progress(self.engine.take_events(), self.engine.load(), step))?;
-            if !busy || counted.elapsed() >= TICK {
+            let load = self.engine.load();
+            if !busy || load.running + load.waiting == 0 || counted.elapsed() >= TICK {
                 node.tell(&FromEngine::Dispatched(self.engine.take_dispatches()))?;
                 counted = Instant::now();
             }
+            self.tell_progress(node)?;
         }
+    }
+
+    fn obey(&mut self, command: ToEngine, node: &Node) -> io::Result<Result<(), EngineFault>> {
+        match command {
+            ToEngine::Add(id, request) => self.add(id, *request, node)?,
+            ToEngine::AddAll(all) => {
+                all.into_iter().try_for_each(|(id, request)| self.add(id, request, node))?;
+            }
+            ToEngine::Cancel(id) => self.engine.cancel(id),
+            ToEngine::Hold(id, position) => self.engine.hold(id, position),
+            ToEngine::Drill(drills) => drop(self.drills.send(drills)),
+            ToEngine::Bind(flags) => return self.bind(Engine::set_flags, &flags, node),
+            ToEngine::Borrow(flags) => return self.bind(Engine::borrow_flags, &flags, node),
+            ToEngine::Trace(on) => {
+                let node = node.clone();
+                // If the node has gone, so will this process.
+                let witness: Witness = Arc::new(move |key| {
+                    let _ = node.tell(&FromEngine::Dispatching(key.map(Into::into)));
+                });
+                return Ok(self.engine.set_witness(on.then_some(witness)));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn bind(
+        &mut self,
+        how: fn(&mut Engine, &Flags) -> Result<(), EngineFault>,
+        flags: &Flags,
+        node: &Node,
+    ) -> io::Result<Result<(), EngineFault>> {
+        if let Err(fault) = how(&mut self.engine, flags) {
+            return Ok(Err(fault));
+        }
+        // These tokens were drawn under the old plan.
+        self.tell_progress(node)?;
+        node.tell(&FromEngine::Dispatched(self.engine.take_dispatches()))?;
+        let backend = self.engine.backend();
+        let hash = self.hashes.plan(&self.graph, backend.device(), backend.plan());
+        node.tell(&FromEngine::Bound(hash)).map(Ok)
+    }
+
+    fn tell_progress(&mut self, node: &Node) -> io::Result<()> {
+        let engine = &mut self.engine;
+        node.tell(&FromEngine::Progress(engine.take_events(), engine.load(), engine.take_step()))
     }
 
     fn add(&mut self, id: RequestId, request: Request, node: &Node) -> io::Result<()> {

@@ -43,8 +43,7 @@ impl Home {
                 Err(TryLockError::WouldBlock) => continue,
                 locked => locked?,
             }
-            let (name, references) =
-                (name.map_or(numbered, Into::into), data_dir.join("references"));
+            let (name, references) = (name.map_or(numbered, Into::into), references(data_dir));
             let (folder, references) = (Some(folder), Some(references));
             return Ok(Self { name, folder, references, _lock: Some(lock) });
         }
@@ -65,6 +64,10 @@ impl Home {
             None => drop(fs::remove_file(path)),
         }
     }
+}
+
+pub(crate) fn references(data_dir: &Path) -> PathBuf {
+    data_dir.join("references")
 }
 
 /// Any name as one file's, and never the same as another's.

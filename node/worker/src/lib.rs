@@ -1,6 +1,6 @@
 //! A node: one supervised engine process for each model, the gRPC service in front of them, and the
-//! links to its coordinators. Depends on the engine, the checks, the loader and the protocol,
-//! never on `coordinator/`.
+//! links to its coordinators; or, for `lazaret check`, one engine process alone. Depends on the
+//! engine, the checks, the loader and the protocol, never on `coordinator/`.
 //!
 //! ```text
 //! service ─orders─▶ supervisor ─pipe─▶ child (engine)
@@ -9,12 +9,15 @@
 
 mod answer;
 mod care;
+mod check;
 mod child;
 mod convert;
+mod cost;
 mod health;
 mod home;
 mod job;
 mod join;
+mod kernel_log;
 mod messages;
 mod meter;
 mod node;
@@ -24,9 +27,11 @@ mod relay;
 mod report;
 mod service;
 mod session;
+mod solo;
 mod starter;
 mod supervisor;
 
+pub use check::{Checker, Testbed};
 pub use child::run_engine;
 pub use node::{Config, NodeError, ServedModel, run};
 pub use process::ENGINE_COMMAND;

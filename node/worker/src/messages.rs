@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use lazaret_backend::{Device, Flags, Limits, LoadError, PlanHash};
 use lazaret_check::Drill;
-use lazaret_engine::{EngineFault, Event, Load, Refusal, Request, RequestId};
+use lazaret_check::qualify::{LEAST_CONTEXT, Setting};
+use lazaret_engine::{EngineFault, Event, Load, Refusal, Request, RequestId, StepTime};
 use lazaret_loader::{DeviceChoice, Options};
 use lazaret_model::Card;
 use serde::{Deserialize, Serialize};
+
+use crate::Config;
 
 /// The node's first message.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,6 +28,19 @@ pub(crate) struct Launch {
     pub background: bool,
 }
 
+impl Launch {
+    pub fn new(model: &str, config: &Config) -> Self {
+        Self {
+            path: model.into(),
+            options: config.options.clone(),
+            step_timeout: config.step_timeout,
+            allow_drills: config.allow_drills,
+            needs_gpu: false,
+            background: false,
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToEngine {
     Add(RequestId, Box<Request>),
@@ -35,6 +51,10 @@ pub(crate) enum ToEngine {
     Hold(RequestId, Option<usize>),
     /// Answered by `Bound`.
     Bind(Flags),
+    /// The same, but the prefix cache may stay. See [`lazaret_engine::Engine::borrow_flags`].
+    Borrow(Flags),
+    /// Whether to run one dispatch at a time, each after a `Dispatching`.
+    Trace(bool),
     /// All the drills in force.
     Drill(Vec<Drill>),
 }
@@ -45,9 +65,12 @@ pub(crate) enum FromEngine {
     Read(Box<Contents>),
     Ready(Box<Ready>),
     /// One for each step, even with no events: it is also the sign of life. With it comes the
-    /// time that the step took, if there was one to run.
-    Progress(Vec<(RequestId, Event)>, Load, Option<Duration>),
-    /// Under the plan last bound, since the last such message. A few times a second at most.
+    /// step, if there was one to run.
+    Progress(Vec<(RequestId, Event)>, Load, Option<StepTime>),
+    /// The dispatch that is about to run, or none if the step has ended.
+    Dispatching(Option<String>),
+    /// Under the plan last bound, since the last such message. A few times a second, and before
+    /// the `Progress` that leaves the engine empty.
     Dispatched(BTreeMap<String, u64>),
     Bound(PlanHash),
     Refused(RequestId, Refusal),
@@ -75,6 +98,24 @@ pub(crate) struct Ready {
     pub cpu_fallback: Option<String>,
     pub limits: Limits,
     pub step_timeout: Duration,
+}
+
+impl Ready {
+    /// What kernels can be qualified on here, or why none can.
+    pub fn setting(&self, vocab: usize) -> Result<Setting, String> {
+        match self.limits.capacity.context {
+            context @ LEAST_CONTEXT.. => Ok(Setting {
+                backend: self.device.backend,
+                vocab,
+                context,
+                hardware: self.hardware,
+            }),
+            context => Err(format!(
+                "a context of {context} tokens is too short to check kernels in: give --ctx-size \
+                 {LEAST_CONTEXT} or more"
+            )),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error, Serialize, Deserialize)]

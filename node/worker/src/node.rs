@@ -20,6 +20,7 @@ use tokio::time::timeout;
 use tonic::transport::Endpoint;
 use tracing::warn;
 
+use crate::health::Exchange;
 use crate::home::Home;
 use crate::join::Membership;
 use crate::process::forbid_core_dumps;
@@ -146,6 +147,7 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(
         Some(ended) = supervisors.join_next() => {
             return ended.unwrap_or_else(|panic| Err(NodeError::Service(panic.to_string())));
         }
+        never = Exchange::new(&config.join).restock(home.references.clone()) => match never {},
         () = shutdown => {}
     }
 

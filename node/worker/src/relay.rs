@@ -12,6 +12,7 @@ use tracing::{error, warn};
 use crate::answer::{Order, Update};
 use crate::care::Errand;
 use crate::convert;
+use crate::cost::Account;
 use crate::health::{Charge, Stage};
 use crate::job::Purpose;
 use crate::messages::{FromEngine, ToEngine};
@@ -56,7 +57,7 @@ impl Supervisor {
     ) -> Result<Answers, Halt> {
         self.start_probes(requests, salt);
         self.serve_until(|s| !s.engine.session.has_probes()).await?;
-        Ok(std::mem::take(&mut self.engine.session.probe_answers))
+        Ok(self.engine.session.take_run().answers)
     }
 
     /// The time of a step with only this request in it. Clients' streams stand still meanwhile,
@@ -119,7 +120,13 @@ impl Supervisor {
     fn settle(&mut self) {
         self.refuse_if_shut();
         if self.engine.session.flags != *self.wanted_flags() {
-            let bind = self.engine.session.bind(self.wanted_flags().clone());
+            let (wanted, session) = (self.wanted_flags().clone(), &mut self.engine.session);
+            // Qualifying changes plan many times, and clients would lose their cache at each.
+            let keeps_cache = self.trial_flags.is_some() || wanted == session.cached_under;
+            let bind = match self.is_qualifying && keeps_cache {
+                true => session.borrow(wanted),
+                false => session.bind(wanted),
+            };
             self.send(&bind);
         }
         match self.turn {
@@ -166,6 +173,7 @@ impl Supervisor {
                 self.starter.report.update(|status| {
                     status.load = Some(load);
                     self.meter.show(&mut status.kernels);
+                    status.health.get_or_insert_default().work = Some(self.cost.report());
                 });
                 return Ok(());
             }
@@ -174,14 +182,21 @@ impl Supervisor {
         let is_serving = self.trial_flags.is_none() && session.runs(&self.serving);
         match message {
             Ok(FromEngine::Progress(events, load, step)) => {
-                if is_serving && let Some((shape, took)) = session.shape_of(&events).zip(step) {
-                    self.meter.time(shape, took);
+                if let Some(step) = &step {
+                    let own =
+                        if self.turn == Turn::Own { Account::Trials } else { Account::Canaries };
+                    self.cost.charge(step, |id| session.account(id, own));
+                    if is_serving && let Some(shape) = session.shape_of(&events) {
+                        self.meter.time(shape, step.took);
+                    }
                 }
                 session.take_progress(events, load, step)
             }
             Ok(FromEngine::Dispatched(counts)) if is_serving => {
                 self.meter.count(session.ready.device.backend, counts);
             }
+            Ok(FromEngine::Dispatched(counts)) => session.take_dispatches(counts),
+            Ok(FromEngine::Dispatching(key)) => session.take_dispatching(key),
             Ok(FromEngine::Refused(id, why)) => session.take_event(id, Event::Refused(why)),
             Ok(FromEngine::Bound(plan_hash)) => {
                 session.take_plan(plan_hash);
@@ -227,6 +242,13 @@ impl Supervisor {
         match errand {
             Errand::Obey(orders) => self.chart.take_orders(&orders),
             Errand::Read { run_canaries, reply } => drop(reply.send(self.meter.read(run_canaries))),
+            // One that is dropped is asked again.
+            Errand::Qualify(summons) => {
+                if stage == Stage::Healthy && self.out.is_none() && !self.is_qualifying {
+                    self.summons.get_or_insert(summons);
+                    return Err(Halt::Changed);
+                }
+            }
             Errand::Retry => {
                 self.retry = stage == Stage::Out;
                 self.chart.pardon_suspects();

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use lazaret_backend::{Fault, Flags, PlanHash};
 use lazaret_check::canary::Answers;
-use lazaret_engine::{Event, Load, Request, RequestId};
+use lazaret_check::qualify::Run;
+use lazaret_engine::{Event, Load, Request, RequestId, StepTime};
 use lazaret_proto::generate_reply::End;
 
 use crate::answer::Update;
 use crate::convert;
+use crate::cost::Account;
 use crate::job::{Job, Purpose};
 use crate::messages::{Ready, ToEngine};
 use crate::meter::Shape;
@@ -39,6 +41,8 @@ pub(crate) struct Session {
     pub ready: Ready,
     /// Those that the engine was last given.
     pub flags: Flags,
+    /// Those under which clients' pages in the prefix cache were written.
+    pub cached_under: Flags,
     /// How many plans it has been told to bind, and how many it has bound.
     pub bindings: u64,
     bound: u64,
@@ -47,7 +51,12 @@ pub(crate) struct Session {
     next_id: u64,
     jobs: BTreeMap<RequestId, Job>,
     probes: BTreeMap<RequestId, Probe>,
-    pub probe_answers: Answers,
+    /// All since the probes began.
+    probe_answers: Answers,
+    probe_steps: Vec<StepTime>,
+    probe_dispatches: BTreeMap<String, u64>,
+    /// While it traces: the dispatch that is running, and the one that ran before it.
+    pub dispatching: Vec<String>,
     /// The tokens and the time of the latest steps that drew any.
     timed: VecDeque<(usize, Duration)>,
     load: Load,
@@ -62,6 +71,7 @@ impl Session {
         let load = Load { available_pages: ready.limits.capacity.pages, ..Load::default() };
         Self {
             ready,
+            cached_under: flags.clone(),
             flags,
             bindings: 0,
             bound: 0,
@@ -70,6 +80,9 @@ impl Session {
             jobs: BTreeMap::new(),
             probes: BTreeMap::new(),
             probe_answers: Vec::new(),
+            probe_steps: Vec::new(),
+            probe_dispatches: BTreeMap::new(),
+            dispatching: Vec::new(),
             timed: VecDeque::new(),
             load,
             reported: load,
@@ -112,6 +125,7 @@ impl Session {
     /// They start in one step, as far as they fit.
     pub fn start_probes(&mut self, requests: Vec<Request>) -> ToEngine {
         self.probe_answers = vec![Vec::new(); requests.len()];
+        (self.probe_steps, self.probe_dispatches) = Default::default();
         self.timed.clear();
         let start = |(index, request): (usize, Request)| {
             let id = self.new_id();
@@ -121,19 +135,58 @@ impl Session {
         ToEngine::AddAll(requests.into_iter().enumerate().map(start).collect())
     }
 
+    /// What the probes came to.
+    pub fn take_run(&mut self) -> Run {
+        Run {
+            plan: self.ready.plan_hash,
+            answers: std::mem::take(&mut self.probe_answers),
+            steps: std::mem::take(&mut self.probe_steps),
+            dispatches: std::mem::take(&mut self.probe_dispatches),
+        }
+    }
+
     pub fn drop_probes(&mut self) -> Vec<ToEngine> {
         std::mem::take(&mut self.probes).into_keys().map(ToEngine::Cancel).collect()
     }
 
     pub fn bind(&mut self, flags: Flags) -> ToEngine {
+        self.cached_under = flags.clone();
         (self.flags, self.bindings) = (flags.clone(), self.bindings + 1);
         ToEngine::Bind(flags)
+    }
+
+    /// Clients' requests must not run until the flags are those of `cached_under` again.
+    pub fn borrow(&mut self, flags: Flags) -> ToEngine {
+        (self.flags, self.bindings) = (flags.clone(), self.bindings + 1);
+        ToEngine::Borrow(flags)
+    }
+
+    pub fn take_dispatches(&mut self, counts: BTreeMap<String, u64>) {
+        for (key, count) in counts.into_iter().filter(|_| !self.probes.is_empty()) {
+            *self.probe_dispatches.entry(key).or_default() += count;
+        }
+    }
+
+    pub fn take_dispatching(&mut self, key: Option<String>) {
+        self.silence = Duration::ZERO;
+        self.dispatching.truncate(usize::from(key.is_some()));
+        self.dispatching.splice(..0, key);
+    }
+
+    /// `own` is what the node's own requests are for just now.
+    pub fn account(&self, id: RequestId, own: Account) -> Account {
+        match self.jobs.get(&id).map(|job| job.purpose) {
+            Some(Purpose::Audit) => Account::Audits,
+            None if self.probes.contains_key(&id) => own,
+            _ => Account::Clients,
+        }
     }
 
     pub fn take_plan(&mut self, plan_hash: PlanHash) {
         (self.ready.plan_hash, self.bound, self.silence) =
             (plan_hash, self.bound + 1, Duration::ZERO);
         self.timed.clear();
+        self.probe_dispatches.clear();
         for job in self.jobs.values() {
             job.updates.send(Update::Queued { plan_hash: plan_hash.to_string() });
         }
@@ -143,17 +196,20 @@ impl Session {
         &mut self,
         events: Vec<(RequestId, Event)>,
         load: Load,
-        step: Option<Duration>,
+        step: Option<StepTime>,
     ) {
         (self.load, self.silence) = (load, Duration::ZERO);
         self.steps += u64::from(step.is_some());
         let tokens = events.iter().filter(|(_, event)| matches!(event, Event::Token(_))).count();
-        if let Some(took) = step.filter(|_| tokens > 0) {
+        if let Some(took) = step.as_ref().map(|step| step.took).filter(|_| tokens > 0) {
             if self.timed.len() == STEPS_TIMED {
                 self.timed.pop_front();
             }
             self.timed.push_back((tokens, took));
         }
+        let has_a_probe =
+            |step: &StepTime| step.spans.iter().any(|s| self.probes.contains_key(&s.0));
+        self.probe_steps.extend(step.filter(has_a_probe));
         events.into_iter().for_each(|(id, event)| self.take_event(id, event));
     }
 
@@ -182,9 +238,15 @@ impl Session {
             }
         } else if is_last {
             self.probes.remove(&id);
-        } else if let (Some(probe), Event::Token(sampled)) = (self.probes.get_mut(&id), event) {
-            probe.request.generated.push(sampled.token);
-            self.probe_answers[probe.index].push(sampled);
+        } else if let Some(probe) = self.probes.get_mut(&id) {
+            match event {
+                Event::Token(sampled) => {
+                    probe.request.generated.push(sampled.token);
+                    self.probe_answers[probe.index].push(sampled);
+                }
+                Event::Scores(scores) => self.probe_answers[probe.index].extend(scores),
+                _ => {}
+            }
         }
     }
 

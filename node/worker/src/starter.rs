@@ -49,14 +49,7 @@ impl Starter {
         report: Report,
         contents: watch::Sender<Option<Arc<Contents>>>,
     ) -> Self {
-        let launch = Launch {
-            path: model.into(),
-            options: config.options.clone(),
-            step_timeout: config.step_timeout,
-            allow_drills: config.allow_drills,
-            needs_gpu: false,
-            background: false,
-        };
+        let launch = Launch::new(model, config);
         Self { report, contents, launch, timeout: LEAST_RESTART_TIMEOUT, back_off: Duration::ZERO }
     }
 

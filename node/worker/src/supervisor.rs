@@ -18,9 +18,11 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep};
 use tracing::{error, info};
 
 use crate::answer::{Order, Update};
-use crate::health::{Charge, Chart, Conclusion, Inquiry, Lookout, Referee, Stage};
+use crate::cost::Cost;
+use crate::health::{Charge, Chart, Conclusion, Inquiry, Lookout, References, Stage, Summons};
 use crate::home::Home;
 use crate::job::Job;
+use crate::kernel_log::KernelLog;
 use crate::messages::ToEngine;
 use crate::meter::Meter;
 use crate::session::TICK;
@@ -35,7 +37,7 @@ const REBOOT: &str = "reboot the machine";
 /// Why whatever the supervisor was doing ends early.
 pub(crate) enum Halt {
     Fault(Box<Finding>),
-    /// An order has moved the model to another stage.
+    /// An order has moved the model to another stage, or has other work for it.
     Changed,
     /// The node is stopping, and no answer is left.
     Stop,
@@ -78,8 +80,15 @@ pub(crate) struct Supervisor {
     pub chart: Chart,
     pub lookout: Lookout,
     pub meter: Meter,
+    pub cost: Cost,
+    pub kernel_log: KernelLog,
     pub inquiry: Option<Inquiry>,
+    /// A call to qualify a kernel that has yet to be taken up, and whether one has been.
+    pub summons: Option<Summons>,
+    pub is_qualifying: bool,
     pub turn: Turn,
+    /// Whether clients' last turn on the engine ended before they had finished.
+    pub crowded: bool,
     /// Requests that the engine does not have yet.
     pub waiting: VecDeque<Job>,
     /// The flags for clients' requests, and those of a trial that has the engine instead.
@@ -121,14 +130,9 @@ pub(crate) async fn supervise(
     };
     let ready = &engine.session.ready;
     let canaries = Canaries::new(starter.vocab(), ready.limits.capacity.context, ready.hardware);
-    let lookout = Lookout::new(
-        canaries,
-        &Referee {
-            launch: starter.launch.clone(),
-            content_hash: starter.report.read(|status| status.content_hash.clone()),
-            folder: home.references.clone(),
-        },
-    );
+    let (hash, folder) = (starter.report.read(|s| s.content_hash.clone()), home.references.clone());
+    let references = References::new(&starter.launch, ready, hash, folder, &config.join);
+    let lookout = Lookout::new(canaries, references);
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let is_out = chart.stage == Stage::Out;
@@ -143,7 +147,12 @@ pub(crate) async fn supervise(
         chart,
         lookout,
         meter: Meter::default(),
+        cost: Cost::new(),
+        kernel_log: KernelLog::open(),
         inquiry: None,
+        summons: None,
+        is_qualifying: false,
+        crowded: true,
         turn: Turn::Clients,
         waiting: VecDeque::new(),
         trial_flags: None,
@@ -170,7 +179,10 @@ impl Supervisor {
                 (self.inquiry, self.trial_flags, self.turn) = (None, None, Turn::Clients);
                 self.publish();
             }
+            let is_fit = self.chart.stage == Stage::Healthy && self.out.is_none();
+            let summons = self.summons.take().filter(|_| is_fit);
             let done = match self.chart.stage {
+                _ if let Some(summons) = summons => self.qualify(summons).await,
                 Stage::Suspect => self.investigate().await,
                 Stage::Out => self.sit_out().await,
                 _ if self.out.is_some() => self.serve_until(|s| s.out.is_none()).await,
@@ -289,6 +301,12 @@ impl Supervisor {
             .for_each(|job| job.updates.send(Update::End(convert::not_ready(why))));
     }
 
+    /// Whether coordinators have been told that their latest orders are in force.
+    pub(crate) fn has_acknowledged(&self) -> bool {
+        let told = self.starter.report.read(|status| Some(status.health.as_ref()?.generation));
+        told == Some(self.chart.journal.generation)
+    }
+
     /// Works out again what follows from the chart, and tells coordinators.
     pub(crate) fn publish(&mut self) {
         self.publish_with(|_| ());
@@ -310,6 +328,7 @@ impl Supervisor {
         }
         let mut health = self.chart.health(self.out.clone());
         health.cpu_fallback = self.cpu_fallback.clone();
+        health.work = self.starter.report.read(|status| status.health.as_ref()?.work);
         health.build = session.ready.build.clone();
         self.starter.report.update(|status| {
             health.generation = status.health.as_ref().map_or(0, |before| before.generation);

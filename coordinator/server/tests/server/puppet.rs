@@ -240,6 +240,13 @@ impl care_server::Care for Service {
         Err(Status::unimplemented("a puppet keeps no readings"))
     }
 
+    async fn qualify(
+        &self,
+        _: Request<lazaret_proto::QualifyRequest>,
+    ) -> Reply<lazaret_proto::Qualification> {
+        Err(Status::unimplemented("a puppet has no kernels"))
+    }
+
     async fn retry(&self, _: Request<RetryRequest>) -> Reply<Done> {
         Ok(Done {}.into())
     }

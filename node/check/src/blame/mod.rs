@@ -3,12 +3,14 @@
 //! The planner has no clock, device or token. It works its whole argument out again from the
 //! tallies each time, so a late failure overturns whatever rested on the passes before it.
 
+mod clues;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use lazaret_backend::{Device, Flags, Variant};
+pub use clues::Clues;
+use lazaret_backend::{BackendKind, Device, Flags, Variant};
 
 /// It has been the guilty one before, so it is tried first and a safe plan does without it.
 pub const FIRST_SUSPECT: &str = "decode_split";
@@ -110,6 +112,8 @@ pub enum Verdict {
 
 pub struct Planner {
     case: Case,
+    /// So many of the first suspects are tried before all are.
+    likeliest: usize,
     tallies: Vec<Tally>,
     device_losses: u32,
     spent: Duration,
@@ -117,7 +121,21 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(case: Case) -> Self {
-        Self { case, tallies: Vec::new(), device_losses: 0, spent: Duration::ZERO }
+        let likeliest =
+            case.suspects.iter().position(|&name| name == FIRST_SUSPECT).map_or(0, |i| i + 1);
+        Self { case, likeliest, tallies: Vec::new(), device_losses: 0, spent: Duration::ZERO }
+    }
+
+    /// Puts the suspects in the order that the evidence suggests, and gives that order if it is a
+    /// new one. Once a kernel has been turned off it is too late, since trials would be thrown away.
+    pub fn heed(&mut self, backend: BackendKind, clues: &Clues) -> Option<&[&'static str]> {
+        let (before, rank) = (self.case.suspects.clone(), |name: &&str| clues.rank(backend, name));
+        if self.tallies.iter().all(|tally| tally.trial.off.is_empty()) {
+            self.case.suspects.sort_by_key(rank);
+            let best = before.iter().map(rank).min().filter(|&best| best <= clues.named.len());
+            self.likeliest = before.iter().filter(|name| Some(rank(name)) == best).count();
+        }
+        (self.case.suspects != before).then_some(&self.case.suspects)
     }
 
     pub fn tallies(&self) -> &[Tally] {
@@ -163,8 +181,7 @@ impl Planner {
             }
             return Ok(Verdict::Node);
         }
-        let likeliest =
-            suspects.iter().position(|&name| name == FIRST_SUSPECT).map_or(0, |i| i + 1);
+        let likeliest = self.likeliest;
         if !self.fails(Work::Batch, &suspects[..likeliest], 1)? {
             self.bisect(0, likeliest)
         } else if !self.fails(Work::Batch, suspects, 1)? {
@@ -195,7 +212,8 @@ impl Planner {
         let (suspects, mut guilty) = (&self.case.suspects, Vec::new());
         while passing > 0 {
             while passing - failing > 1 {
-                let middle = failing.midpoint(passing);
+                // A pass costs no device, so the cut leans towards one.
+                let middle = passing - ((passing - failing) * 2 / 5).max(1);
                 match self.fails(Work::Batch, &[&suspects[..middle], &guilty].concat(), 1)? {
                     true => failing = middle,
                     false => passing = middle,

@@ -19,7 +19,11 @@ fn runs(trial: &Trial, kernel: &str) -> bool {
 
 /// An experiment on a device where each step of a trial fails with the chance given.
 fn experiment(case: Case, seed: u64, chance: impl Fn(&Trial) -> f64) -> (Verdict, Planner) {
-    let (mut planner, dice) = (Planner::new(case), Sampling { seed, ..Sampling::GREEDY });
+    go_on(Planner::new(case), seed, chance)
+}
+
+fn go_on(mut planner: Planner, seed: u64, chance: impl Fn(&Trial) -> f64) -> (Verdict, Planner) {
+    let dice = Sampling { seed, ..Sampling::GREEDY };
     let mut throws = (0..).map(|throw| dice.random_bits(throw) as f64 / u64::MAX as f64);
     loop {
         let trial = match planner.verdict() {
@@ -111,4 +115,23 @@ fn slowness_is_sought_with_one_kernel_off_at_a_time() {
     assert_eq!(certain(slow(), |_| true).0, Verdict::Node);
     let (verdict, planner) = certain(slow(), |_| false);
     assert_eq!((verdict, planner.tallies()[0].runs), (Verdict::NotReproduced, 1));
+}
+
+#[test]
+fn a_clue_spares_the_device_and_a_false_one_does_not_change_the_verdict() {
+    let losses = |guilty, named: &[&str], evidence| {
+        let named = named.iter().map(|&name| name.to_owned()).collect();
+        let (mut planner, mut clues) = (Planner::new(case(1)), Clues { named, ..Clues::default() });
+        clues.read(evidence);
+        planner.heed(BackendKind::Vulkan, &clues);
+        let (verdict, planner) = go_on(planner, 0, |trial| f64::from(runs(trial, guilty)));
+        assert_eq!(verdict, Verdict::Kernel(vec![guilty]));
+        planner.device_losses
+    };
+    let blind = losses("norm_pack", &[], "");
+    assert!(losses("norm_pack", &["norm_pack"], "") == 2 && blind > 2);
+    assert_eq!(losses("norm_pack", &["plain_embed", "norm_pack"], ""), 2);
+    assert!(losses("norm_pack", &["gemm_qkv", "rope_store"], "ring gfx timeout") > 2);
+    let page_fault = "amdgpu: [gfxhub] page fault";
+    assert!(losses("flash_attention", &[], page_fault) < losses("flash_attention", &[], ""));
 }

@@ -1,20 +1,46 @@
 //! How far one plan's answers to the canaries are from another's.
 
 use lazaret_backend::Sampled;
+use serde::Serialize;
 
-/// No model is held to less, so a plan within this needs no measure of the model's noise.
-pub const LEAST_LIMIT: f64 = 0.01;
+/// What a token counts as that should be there and is not: more than any limit.
+const MISSING_KL: f64 = 10.0;
 
-/// The most that a plan may differ from the CPU route, given how much the CPU's plain kernels do.
-pub fn tolerance(noise: f64) -> f64 {
-    LEAST_LIMIT.max(3.0 * noise)
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Closeness {
+    pub tokens: usize,
+    /// The mean KL divergence from the reference, estimated from the likeliest tokens.
+    pub kl: f64,
+    /// The standard error of that mean.
+    pub kl_error: f64,
+    pub kl_p99: f64,
+    /// The share of positions at which both have the same likeliest token.
+    pub top_1: f64,
 }
 
-/// The mean KL divergence of `found` from `reference`, estimated from the likeliest tokens.
-pub fn divergence(reference: &[Vec<Sampled>], found: &[Vec<Sampled>]) -> f64 {
-    let pairs = reference.iter().flatten().zip(found.iter().flatten());
-    let each: Vec<f64> = pairs.map(|(reference, found)| at_one_token(reference, found)).collect();
-    each.iter().sum::<f64>() / each.len().max(1) as f64
+impl Closeness {
+    /// Over the answers that both have.
+    pub fn new(reference: &[Vec<Sampled>], found: &[Vec<Sampled>]) -> Self {
+        let (mut each, mut agreeing) = (Vec::new(), 0);
+        let best = |sampled: &Sampled| sampled.top.first().map(|&(token, _)| token);
+        for (reference, found) in reference.iter().zip(found) {
+            for (index, expected) in reference.iter().enumerate() {
+                let kl = found.get(index).map(|found| at_one_token(expected, found));
+                each.push(kl.filter(|kl| kl.is_finite()).unwrap_or(MISSING_KL));
+                agreeing += usize::from(found.get(index).map(best) == Some(best(expected)));
+            }
+        }
+        each.sort_by(f64::total_cmp);
+        let count = each.len().max(1) as f64;
+        let kl = each.iter().sum::<f64>() / count;
+        Self {
+            tokens: each.len(),
+            kl,
+            kl_error: each.iter().map(|one| (one - kl).powi(2)).sum::<f64>().sqrt() / count,
+            kl_p99: each.get(each.len() * 99 / 100).copied().unwrap_or(0.0),
+            top_1: agreeing as f64 / count,
+        }
+    }
 }
 
 /// KL is the mean under p of `q/p - 1 - ln(q/p)`. No term is negative, so the mean over the likeliest
@@ -39,6 +65,10 @@ mod tests {
 
     use super::*;
 
+    fn divergence(reference: &[Vec<Sampled>], found: &[Vec<Sampled>]) -> f64 {
+        Closeness::new(reference, found).kl
+    }
+
     fn answer(chances: &[(u32, f32)]) -> [Vec<Sampled>; 1] {
         let top = chances.iter().map(|&(id, chance)| (TokenId(id), chance.ln())).collect();
         [vec![Sampled { token: TokenId(0), logprob: 0.0, top }]]
@@ -50,6 +80,12 @@ mod tests {
         let exact = 0.75 * (0.75_f64 / 0.4).ln() + 0.25 * (0.25_f64 / 0.6).ln();
         assert!((divergence(&p, &q) - exact).abs() < 1e-6);
         assert_eq!(divergence(&p, &p), 0.0);
+    }
+
+    #[test]
+    fn an_answer_that_stops_short_is_far_from_the_reference() {
+        let short = Closeness::new(&answer(&[(0, 1.0)]), &[Vec::new()]);
+        assert_eq!((short.kl, short.top_1), (MISSING_KL, 0.0));
     }
 
     #[test]

@@ -5,10 +5,12 @@
 //! the measurement: every plan on every device is asked about the same text.
 
 mod divergence;
+mod reference;
 
-pub use divergence::{LEAST_LIMIT, divergence, tolerance};
+pub use divergence::Closeness;
 use lazaret_backend::{MAX_TOP_LOGPROBS, PAGE_TOKENS, Sampled, Sampling, TokenId};
-use lazaret_engine::Request;
+use lazaret_engine::{Request, Scoring};
+pub use reference::{Comparison, Referee, Route};
 
 /// Each canary's answer straddles one of these: a page of the cache, a split of the CPU's
 /// attention, a chunk of a prompt, and the depths at which a GPU's splits fill their lanes or
@@ -17,6 +19,12 @@ const BOUNDARIES: [usize; 4] = [64, 256, 512, 2048];
 const DEEP_BOUNDARIES: [usize; 2] = [4096, 8192];
 
 const ANSWER_TOKENS: usize = 128;
+
+/// How much of an answer comes before its boundary.
+const LEAD: usize = ANSWER_TOKENS / 4;
+
+/// A mean KL divergence over fewer tokens says too little.
+const ENOUGH_TOKENS: usize = 512;
 
 const PACER_TOKENS: usize = 24;
 
@@ -38,13 +46,22 @@ impl Canaries {
             .map(|index| TokenId((vocab / 2 + index) as u32))
             .collect();
         let deep = DEEP_BOUNDARIES.iter().filter(|_| deep);
-        let prompts = BOUNDARIES.iter().chain(deep).map(|boundary| boundary - ANSWER_TOKENS / 4);
+        let prompts = BOUNDARIES.iter().chain(deep).map(|boundary| boundary - LEAD);
         let fitting = prompts.filter(|prompt| prompt + ANSWER_TOKENS <= context);
         let mut all: Vec<_> = fitting.map(|n| forced(&alphabet, n, ANSWER_TOKENS)).collect();
         if all.is_empty() {
             all.push(forced(&alphabet, context.div_ceil(2), context / 2));
         }
         Self(all)
+    }
+
+    /// In a context too short for the usual canaries, makes up their tokens with shallow ones.
+    pub fn with_enough_tokens(mut self) -> Self {
+        while self.0.len() * ANSWER_TOKENS < ENOUGH_TOKENS {
+            let prompt = (self.0[0].prompt.len() / 2).max(1);
+            self.0.insert(0, self.like(prompt, self.0[0].max_tokens));
+        }
+        self
     }
 
     /// Shallowest first. Each prompt begins with the one before, so under one salt they all cost
@@ -66,11 +83,54 @@ impl Canaries {
         Self(self.0.iter().filter(|r| r.prompt.len() < BOUNDARIES[2]).cloned().collect())
     }
 
+    /// Those that every device runs.
+    pub fn common(&self) -> Self {
+        Self(self.0.iter().filter(|r| r.prompt.len() < BOUNDARIES[3]).cloned().collect())
+    }
+
+    /// Those that the answers cross.
+    pub fn boundaries(&self) -> impl Iterator<Item = usize> {
+        let is_crossed = |at: &usize| self.0.iter().any(|r| r.prompt.len() + LEAD == *at);
+        BOUNDARIES.into_iter().chain(DEEP_BOUNDARIES).filter(is_crossed)
+    }
+
+    /// The same questions, with each forced answer as the end of its prompt, to be scored.
+    pub fn as_prompts(&self) -> Vec<Request> {
+        let as_prompt = |canary: &Request| {
+            let answer = self.alphabet().into_iter().cycle().take(canary.max_tokens);
+            let scoring = Scoring { start: canary.prompt.len(), top: MAX_TOP_LOGPROBS as u32 };
+            let prompt = canary.prompt.iter().copied().chain(answer).collect();
+            Request { scoring: Some(scoring), ..Request::new(prompt, 0) }
+        };
+        self.0.iter().map(as_prompt).collect()
+    }
+
+    /// Whether `answers` are as many and as long as these canaries'.
+    pub fn fit(&self, answers: &Answers) -> bool {
+        answers.iter().map(Vec::len).eq(self.0.iter().map(|canary| canary.max_tokens))
+    }
+
+    /// A request of other lengths, whose prompt is the canaries' text.
+    pub fn like(&self, prompt: usize, answer: usize) -> Request {
+        forced(&self.alphabet(), prompt, answer)
+    }
+
+    /// A prompt of the canaries' text up to `depth`, and then `rows` tokens that no cache has.
+    pub fn with_new_ending(&self, depth: usize, rows: usize, seed: u64) -> Request {
+        let (alphabet, dice) = (self.alphabet(), Sampling { seed, ..Sampling::GREEDY });
+        let mut prompt = self.like(depth, 1).prompt;
+        prompt.extend((0..rows).map(|at| alphabet[dice.random_bits(at) as usize % alphabet.len()]));
+        Request::new(prompt, 1)
+    }
+
+    fn alphabet(&self) -> Vec<TokenId> {
+        self.0[0].logit_bias.iter().map(|&(token, _)| token).collect()
+    }
+
     /// A short answer to time, just past the last boundary that every device's canaries cross.
     pub fn pacer(&self) -> Request {
-        let alphabet: Vec<_> = self.0[0].logit_bias.iter().map(|&(token, _)| token).collect();
         let prompt = self.depth().saturating_sub(PACER_TOKENS).clamp(1, BOUNDARIES[3] + 1);
-        forced(&alphabet, prompt, PACER_TOKENS)
+        self.like(prompt, PACER_TOKENS)
     }
 
     /// Differs between sets of canaries that ask different things.
@@ -136,5 +196,12 @@ mod tests {
         assert_eq!(spans(40_000, true)[4..], [(4064, 4192), (8160, 8288)]);
         assert_eq!(spans(600, true).len(), 2);
         assert_eq!(spans(64, true), [(32, 64)]);
+    }
+
+    #[test]
+    fn a_short_context_is_given_shallow_canaries_until_they_have_512_tokens() {
+        let canaries = Canaries::new(1000, 400, false).with_enough_tokens();
+        let prompts = canaries.requests().iter().map(|canary| canary.prompt.len());
+        assert!(prompts.eq([8, 16, 32, 224]) && canaries.boundaries().eq([64, 256]));
     }
 }

@@ -11,6 +11,7 @@ use tracing::warn;
 use super::chart::{Conclusion, Stage};
 use super::inquiry::{Charge, Inquiry, Symptom, name};
 use super::watch::wrong_answer;
+use crate::messages::ToEngine;
 use crate::supervisor::{Halt, Supervisor, Turn};
 
 /// On a node that is never idle, requests wait this long, and for the run in progress, before they
@@ -40,9 +41,10 @@ impl Supervisor {
                     Inquiry::open(fault, charge, session, canaries, vocab, self.lookout.pace);
                 let first = inquiry.suspects.iter().find(|&&name| name == FIRST_SUSPECT);
                 chart.open_incident(incident, first.map_or(&[], std::slice::from_ref));
-                self.inquiry = Some(inquiry);
+                (self.inquiry, self.crowded) = (Some(inquiry), true);
             }
         }
+        self.gather(Some(fault));
     }
 
     /// The safe plan has failed: the next has every kernel off, and after that there is none.
@@ -73,14 +75,19 @@ impl Supervisor {
         if !inquiry.vetted && !self.chart.no_safe_plan {
             return self.vet().await;
         }
-        let patience = if inquiry.crowded { EXPERIMENT_TURN } else { Duration::ZERO };
+        self.take_the_engine().await?;
+        self.run_trial(trial).await
+    }
+
+    /// For one run of the node's own, after clients have had the turn that is due to them.
+    pub(super) async fn take_the_engine(&mut self) -> Result<(), Halt> {
+        let patience = if self.crowded { EXPERIMENT_TURN } else { Duration::ZERO };
         let waited = self.longest_wait();
         if self.turn == Turn::Clients || waited.is_some_and(|waited| waited >= patience) {
             self.give_clients_a_turn(2 * waited.unwrap_or_default().max(EXPERIMENT_TURN)).await?;
         }
         self.turn = Turn::Own;
-        self.serve_until(|s| !s.engine.session.has_clients()).await?;
-        self.run_trial(trial).await
+        self.serve_until(|s| !s.engine.session.has_clients()).await
     }
 
     /// Requests wait meanwhile. Two rounds, since one may only make the baseline.
@@ -104,7 +111,7 @@ impl Supervisor {
                 crowded = self.serve_at_most(LULL, Self::has_requests).await?;
             }
         }
-        self.inquiry.iter_mut().for_each(|inquiry| inquiry.crowded = crowded);
+        self.crowded = crowded;
         Ok(())
     }
 
@@ -119,7 +126,11 @@ impl Supervisor {
             self.publish();
         }
         let (began, steps_before) = (Instant::now(), self.engine.session.steps);
+        let is_traced = self.begin_trace(&trial);
         let ran = self.attempt(&trial).await;
+        if is_traced {
+            self.send(&ToEngine::Trace(false));
+        }
         let steps = (self.engine.session.steps - steps_before).max(1);
         let (failure, fault) = match ran {
             Ok(failure) => (failure, None),
@@ -131,6 +142,7 @@ impl Supervisor {
             }
             Err(halt) => return Err(halt),
         };
+        self.gather(fault.as_ref());
         let device_lost = fault.as_ref().is_some_and(|fault| fault.kind() != FaultKind::Nan);
         let Some(inquiry) = &mut self.inquiry else { return Ok(()) };
         // A plan that is known to answer wrongly serves nothing.
@@ -178,7 +190,8 @@ impl Supervisor {
             Symptom::StepsLongerThan(limit) => Ok((step_time > Some(limit)).then_some(0)),
             Symptom::WrongAnswers => {
                 let (key, found) = ((session.ready.plan_hash, trial.work), digest(&answers));
-                if *inquiry.answers.entry(key).or_insert(found) != found {
+                let keeps_bits = session.ready.device.backend.keeps_bits();
+                if keeps_bits && *inquiry.answers.entry(key).or_insert(found) != found {
                     return Ok(Some(found));
                 }
                 let round = self.round_of(own);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use lazaret_backend::{Flags, PlanHash, TokenId};
-use lazaret_check::blame::{Budget, Case, Planner, Trial, Work};
+use lazaret_check::blame::{Budget, Case, Clues, Planner, Trial, Work};
 use lazaret_check::canary::{Canaries, forced};
 use lazaret_engine::Request;
 use lazaret_proto::{Experiment, Fault, FaultKind, Incident};
@@ -13,6 +13,9 @@ use crate::session::Session;
 
 /// A request is run again from this many tokens before the fault to as many after.
 const WINDOW: usize = 16;
+
+/// A race may never show when dispatches are kept apart, and such runs are slow.
+const TRACES: u32 = 3;
 
 const CONTROL_LETTERS: usize = 8;
 
@@ -52,8 +55,9 @@ pub(crate) struct Inquiry {
     pub step_times: HashMap<Vec<&'static str>, Duration>,
     /// After a wrong answer, the safe plan serves only once it has passed the canaries.
     pub vetted: bool,
-    /// Whether clients' last turn on the engine ended before they had finished.
-    pub crowded: bool,
+    pub clues: Clues,
+    /// How many more runs may go one dispatch at a time.
+    pub traces_left: u32,
     pub faults: u32,
 }
 
@@ -116,7 +120,8 @@ impl Inquiry {
             answers: HashMap::new(),
             step_times: step_time.map(|time| (Vec::new(), time)).into_iter().collect(),
             vetted: symptom != Symptom::WrongAnswers,
-            crowded: true,
+            clues: Clues::default(),
+            traces_left: TRACES,
             faults: 1,
         };
         (inquiry, incident)

@@ -6,14 +6,20 @@
 //! ```
 
 mod chart;
+mod evidence;
 mod experiment;
 mod inquiry;
 mod journal;
+mod judge;
+mod qualify;
 mod reference;
 mod rules;
+mod sharing;
 mod watch;
 
 pub(crate) use chart::{Chart, Conclusion, Stage};
 pub(crate) use inquiry::{Charge, Inquiry};
-pub(crate) use reference::Referee;
+pub(crate) use qualify::Summons;
+pub(crate) use reference::References;
+pub(crate) use sharing::Exchange;
 pub(crate) use watch::Lookout;

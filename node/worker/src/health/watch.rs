@@ -4,16 +4,15 @@ use std::time::Duration;
 
 use lazaret_backend::{BackendKind, Flags, PlanHash};
 use lazaret_check::blame::Case;
-use lazaret_check::canary::{self, Answers, Canaries, LEAST_LIMIT};
+use lazaret_check::canary::{Answers, Canaries};
 use lazaret_proto::{FaultKind, Pace};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::chart::Stage;
-use super::journal::Baseline;
-use super::reference::{Referee, Reference};
+use super::reference::References;
 use crate::convert;
-use crate::supervisor::{Halt, Supervisor};
+use crate::supervisor::{Halt, Supervisor, Turn};
 
 /// A round of canaries is followed by this many times its length in rest, so they take 1% of a
 /// node's time at most. A node that has served nothing since rests longer still.
@@ -27,19 +26,12 @@ const RETEST_ROUNDS: usize = 5;
 /// Clients stand still for the pacer's few steps, and never for much longer than those should take.
 const LEAST_PAUSE_LIMIT: Duration = Duration::from_secs(1);
 
-/// The plain kernels can take an hour over a large model's deep canaries. They are asked only
-/// about a plan that is less than this many times over the limit that the shallow ones give.
-const DOUBT: f64 = 3.0;
-
-const BASELINES_KEPT: usize = 64;
-
 /// What the canaries need from one round to the next.
 pub(crate) struct Lookout {
     canaries: Canaries,
-    reference: Reference,
-    /// From the plain kernels, whose distance from the reference is the model's noise: on the
-    /// shallow canaries, and on them all.
-    plain: [Reference; 2],
+    pub references: References,
+    /// The last round was not judged, for want of the reference, and a rest went on waiting for it.
+    is_overdue: bool,
     last_round: Duration,
     /// A step of the pacer, as last measured.
     pub pace: Option<Duration>,
@@ -49,11 +41,10 @@ pub(crate) struct Lookout {
 }
 
 impl Lookout {
-    pub fn new(canaries: Canaries, referee: &Referee) -> Self {
-        let plain = |canaries| referee.reference(canaries, Flags::all_off(BackendKind::Cpu));
+    pub fn new(canaries: Canaries, references: References) -> Self {
         Self {
-            reference: referee.reference(canaries.clone(), Flags::default()),
-            plain: [canaries.shallow(), canaries.clone()].map(plain),
+            references,
+            is_overdue: false,
             canaries,
             last_round: Duration::ZERO,
             pace: None,
@@ -79,18 +70,31 @@ impl Supervisor {
     pub(crate) async fn watch(&mut self) -> Result<(), Halt> {
         let set = self.config.canary_interval;
         let rest = set.unwrap_or(LEAST_REST.max(self.lookout.last_round * REST_TIMES));
-        self.serve_at_most(rest, |s| s.meter.wants_canaries).await?;
+        let is_wanted = |s: &Self| s.meter.wants_canaries || s.lookout.is_overdue;
+        self.serve_at_most(rest, is_wanted).await?;
         if set.is_none() && !self.lookout.last_round.is_zero() {
-            let is_due = |s: &Self| s.chart.served_count > 0 || s.meter.wants_canaries;
+            let is_due = |s: &Self| s.chart.served_count > 0 || is_wanted(s);
             self.serve_at_most(rest * (IDLE_REST_TIMES - 1), is_due).await?;
         }
-        self.check().await
+        let (served, round) = (self.chart.served_count, self.round().await?);
+        // The reference may be long in coming, and the rounds go on meanwhile.
+        let rest = set.unwrap_or(self.lookout.last_round * REST_TIMES).max(LEAST_REST);
+        let judged = timeout(rest, self.judge(&round)).await;
+        self.lookout.is_overdue = judged.is_err();
+        match judged {
+            Ok(judgement) => self.accept(judgement?, round.plan, served).await,
+            Err(_) => Ok(()),
+        }
     }
 
     /// Probation begins with canaries, which then stand in for clients if there are none.
     pub(crate) async fn prove(&mut self) -> Result<(), Halt> {
         let round = self.round().await?;
         self.compare(&round).map_err(wrong_answer)?;
+        if !self.keeps_bits() {
+            let judgement = self.judge(&round).await?;
+            self.accept(judgement, round.plan, 0).await?;
+        }
         self.chart.stage = Stage::Probation;
         self.publish();
         let length = self.chart.back_off(self.config.probation);
@@ -127,11 +131,31 @@ impl Supervisor {
     }
 
     async fn check(&mut self) -> Result<(), Halt> {
-        let served = self.chart.served_count;
-        let round = self.round().await?;
-        self.judge(&round).await?.map_err(wrong_answer)?;
+        let (served, round) = (self.chart.served_count, self.round().await?);
+        let judgement = self.judge(&round).await?;
+        self.accept(judgement, round.plan, served).await
+    }
+
+    /// The round began when `served` requests had been served.
+    async fn accept(
+        &mut self,
+        mut judgement: Result<(), String>,
+        plan: PlanHash,
+        served: u64,
+    ) -> Result<(), Halt> {
+        // An engine whose bits depend on the batch is not condemned for the company that it had.
+        if judgement.is_err() && !self.keeps_bits() {
+            self.turn = Turn::Own;
+            self.serve_until(|s| !s.engine.session.has_clients()).await?;
+            let alone = self.round().await?;
+            self.turn = Turn::Clients;
+            judgement = self.judge(&alone).await?;
+        }
+        judgement.map_err(wrong_answer)?;
         self.chart.vouch_for(served);
-        self.meter.pass_canaries(round.plan);
+        self.meter.pass_canaries(plan);
+        // Whatever it says by now did this device no harm.
+        self.kernel_log.recent();
         self.publish();
         Ok(())
     }
@@ -147,10 +171,14 @@ impl Supervisor {
                     self.probe(vec![prefix], &salt).await?;
                 }
             }
-            let answers = self.probe(self.lookout.canaries.requests().to_vec(), &salt).await?;
+            let answers = self.probe_canaries(&salt).await?;
             let (pacer, limit) =
                 (self.lookout.canaries.pacer(), LEAST_PAUSE_LIMIT.max(began.elapsed() / 4));
-            let pace = self.time_alone(pacer, &salt, limit).await?;
+            // A llama-server cannot hold its other streams still.
+            let pace = match self.keeps_bits() || !self.has_requests() {
+                true => self.time_alone(pacer, &salt, limit).await?,
+                false => None,
+            };
             // A round that spans two plans proves nothing of either.
             if self.engine.session.bindings != bindings {
                 continue;
@@ -165,6 +193,15 @@ impl Supervisor {
         }
     }
 
+    /// Together, unless the engine's answers would then depend on each other.
+    async fn probe_canaries(&mut self, salt: &[u8]) -> Result<Answers, Halt> {
+        let (canaries, mut answers) = (self.lookout.canaries.requests().to_vec(), Vec::new());
+        for batch in canaries.chunks(if self.keeps_bits() { canaries.len() } else { 1 }) {
+            answers.extend(self.probe(batch.to_vec(), salt).await?);
+        }
+        Ok(answers)
+    }
+
     /// Answers that the plan now bound has just given.
     pub(crate) fn round_of(&self, answers: Answers) -> Round {
         let (ready, flags) = (&self.engine.session.ready, &self.engine.session.flags);
@@ -172,97 +209,6 @@ impl Supervisor {
         let is_cpu_route =
             ready.device.backend == BackendKind::Cpu && all_on(flags) == all_on(&Flags::default());
         Round { plan: ready.plan_hash, is_cpu_route, answers }
-    }
-
-    /// The inner error says how the answers are wrong.
-    pub(crate) async fn judge(&mut self, round: &Round) -> Result<Result<(), String>, Halt> {
-        let known = match self.compare(round) {
-            Ok(baseline) => baseline.divergence,
-            Err(how) => return Ok(Err(how)),
-        };
-        let state = match known {
-            _ if round.is_cpu_route => "not needed: this plan is the CPU route".to_owned(),
-            Some(divergence) => format!("passed, with a KL of {divergence:.5}"),
-            None => return self.qualify(round).await,
-        };
-        self.chart.checks.insert("reference".into(), state);
-        Ok(Ok(()))
-    }
-
-    /// Holds a round to its plan's baseline, or makes it the baseline.
-    fn compare(&mut self, round: &Round) -> Result<Baseline, String> {
-        let (digest, depth) = (canary::digest(&round.answers), self.lookout.canaries.depth());
-        let before = self.take_baseline(round.plan);
-        let baseline = match before.clone() {
-            Some(baseline) if baseline.digest == digest => Baseline { confirmed: true, ..baseline },
-            Some(baseline) => {
-                self.chart.journal.baselines.extend(baseline.confirmed.then_some(baseline));
-                return Err(
-                    "the canaries' answers differ from those that this plan gave before".into()
-                );
-            }
-            None => {
-                let (plan_hash, canaries) = (round.plan.to_string(), self.lookout.canaries.id());
-                Baseline { plan_hash, canaries, digest, ..Baseline::default() }
-            }
-        };
-        let baselines = &mut self.chart.journal.baselines;
-        baselines.drain(..baselines.len().saturating_sub(BASELINES_KEPT - 1));
-        baselines.push(baseline.clone());
-        if before.as_ref() != Some(&baseline) {
-            self.chart.save();
-        }
-        let state = if baseline.confirmed { "passed" } else { "first run made" };
-        self.chart.checks.insert("canaries".into(), format!("{state}, to a depth of {depth}"));
-        Ok(baseline)
-    }
-
-    /// Holds a new plan to the CPU reference. The model's noise is slow to measure, so that is
-    /// done only for a plan that is outside the least limit.
-    async fn qualify(&mut self, round: &Round) -> Result<Result<(), String>, Halt> {
-        self.chart.checks.insert("reference".into(), "being computed on the CPU".into());
-        self.publish();
-        let mut limit = LEAST_LIMIT;
-        let reference = self.serve_during(self.lookout.reference.clone()).await?;
-        let from_reference = |answers: &Answers| match &reference {
-            Ok(reference) => Ok(canary::divergence(reference, answers)),
-            Err(why) => Err(why.clone()),
-        };
-        let mut found = from_reference(&round.answers);
-        for (plain, doubt) in self.lookout.plain.clone().into_iter().zip([f64::INFINITY, DOUBT]) {
-            if found.as_ref().is_ok_and(|&found| found > limit && found < limit * doubt) {
-                match self.serve_during(plain).await?.and_then(|plain| from_reference(&plain)) {
-                    Ok(noise) => limit = canary::tolerance(noise),
-                    Err(why) => found = Err(why),
-                }
-            }
-        }
-        let (state, judgement) = match found {
-            Err(why) => (format!("not available: {why}"), Ok(())),
-            Ok(divergence) => {
-                let baseline = self.take_baseline(round.plan).filter(|_| divergence <= limit);
-                let passed = baseline.map(|b| Baseline { divergence: Some(divergence), ..b });
-                self.chart.journal.baselines.extend(passed);
-                self.chart.save();
-                let how =
-                    format!("a KL of {divergence:.5} from the CPU, where {limit:.5} is allowed");
-                match divergence <= limit {
-                    true => (format!("passed, with a KL of {divergence:.5}"), Ok(())),
-                    false => {
-                        (format!("failed, with {how}"), Err(format!("the canaries have {how}")))
-                    }
-                }
-            }
-        };
-        self.chart.checks.insert("reference".into(), state);
-        Ok(judgement)
-    }
-
-    fn take_baseline(&mut self, plan: PlanHash) -> Option<Baseline> {
-        let (plan, canaries) = (plan.to_string(), self.lookout.canaries.id());
-        let baselines = &mut self.chart.journal.baselines;
-        let index = baselines.iter().position(|b| b.plan_hash == plan && b.canaries == canaries)?;
-        Some(baselines.remove(index))
     }
 }
 
