@@ -5,6 +5,7 @@ mod check;
 mod coordinator;
 mod drill;
 mod engine;
+mod flags;
 mod incidents;
 mod node;
 mod node_options;
@@ -12,6 +13,8 @@ mod nodes;
 mod plan;
 mod process;
 mod remote;
+mod rollout;
+mod scope;
 mod serve;
 
 use std::process::ExitCode;
@@ -36,6 +39,10 @@ enum Command {
     Node(node::Args),
     /// Lists a coordinator's nodes, or takes one out of service or back
     Nodes(nodes::Args),
+    /// Lists the kernels, with where each is on or off and why, or changes that
+    Flags(flags::Args),
+    /// Turns a kernel on or off in stages, and goes back if a stage fails
+    Rollout(rollout::Args),
     /// Lists the faults that nodes have had, and what came of them
     Incidents(incidents::Args),
     /// Makes a node misbehave on purpose
@@ -57,6 +64,8 @@ impl Command {
             Self::Coordinator(args) => coordinator::run(args),
             Self::Node(args) => node::run(args),
             Self::Nodes(args) => nodes::run(args),
+            Self::Flags(args) => flags::run(args),
+            Self::Rollout(args) => rollout::run(args),
             Self::Incidents(args) => incidents::run(args),
             Self::Drill(args) => drill::run(args),
             Self::Plan(args) => plan::run(args),

@@ -11,6 +11,7 @@ use clap::Args;
 use lazaret_backend::{Flags, KvRequest};
 use lazaret_loader::{DeviceChoice, Options, default_name};
 use lazaret_model::RopeOverride;
+use lazaret_server::operator::Label;
 use lazaret_worker::{Config, ServedModel};
 
 #[derive(Args, Clone)]
@@ -22,6 +23,9 @@ pub struct NodeOptions {
     /// Turns a kernel on or off; may be repeated
     #[arg(long, value_name = "NAME=on|off")]
     kernel: Vec<String>,
+    /// Something for the fleet's rules to select the node by; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<Label>,
     /// The name that clients use for the model; with several models, one for each, in order
     #[arg(long, value_name = "NAME")]
     alias: Vec<String>,
@@ -58,7 +62,7 @@ pub struct NodeOptions {
     probation: Duration,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("write a number from 0.001 to 10000000")
 }
@@ -125,6 +129,7 @@ impl NodeOptions {
         });
         Ok(Config {
             name: name.into(),
+            labels: Label::collect(&self.label)?,
             models: served.collect(),
             join,
             options: self.load()?,

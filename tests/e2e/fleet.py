@@ -64,11 +64,11 @@ class Fleet:
         self.coordinator = self.lazaret.start("coordinator", *options)
         self.address = self.coordinator.url.removeprefix("http://")
 
-    def start_node(self, name: str) -> None:
+    def start_node(self, name: str, *more: str) -> None:
         where = ["--join", self.address, "--name", name, *self.data]
         model = ["--model", tiny_model(), "--alias", "m"]
         options = [*node_options("cpu"), "--allow-drills", "--probation", "0.3", *self.node_options]
-        self.nodes[name] = self.lazaret.start("node", *where, *model, *options)
+        self.nodes[name] = self.lazaret.start("node", *where, *model, *options, *more)
 
     def kill_everything(self) -> None:
         for process in [*self.nodes.values(), self.coordinator]:
@@ -91,6 +91,11 @@ class Fleet:
 
     def kernels_off(self, name: str) -> set[str]:
         return {kernel for kernel, it in self.node(name)["kernels"].items() if not it["on"]}
+
+    def running(self, kernel: str) -> str:
+        """The names of the nodes that have it on, joined."""
+        nodes = self.get("nodes")
+        return "".join(it["name"] for it in nodes if it["kernels"].get(kernel, {}).get("on"))
 
     def wait_until_healthy(self) -> None:
         healthy = ["healthy"] * len(self.nodes)

@@ -21,7 +21,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use crate::http;
-use crate::nodes::{Membership, Patience, Roster, keep_records, make_rounds};
+use crate::nodes::{Membership, Patience, Roster, keep_records, make_rounds, run_rollouts};
 
 /// Thousands of clients may connect at once, and those past the backlog wait a second to retry.
 const BACKLOG: u32 = 4096;
@@ -158,6 +158,7 @@ impl Coordinator {
         let mut background = JoinSet::new();
         background.spawn(keep_records(shared.roster.clone()));
         background.spawn(make_rounds(shared.roster.clone()));
+        background.spawn(run_rollouts(shared.roster.clone()));
         let (dismiss, dismissed) = watch::channel(());
         let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
         let references = ReferencesServer::new(crate::references::Library::default());
