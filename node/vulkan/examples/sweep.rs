@@ -20,6 +20,7 @@ use lazaret_vulkan::{Overrides, VulkanBackend, VulkanOptions, devices};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const LIMIT: Duration = Duration::from_secs(600);
+const WARMING: Duration = Duration::from_millis(300);
 const MEASURED: Duration = Duration::from_millis(50);
 
 struct Sweep {
@@ -65,9 +66,11 @@ impl Sweep {
             false => Sampling::GREEDY,
         };
 
+        let pair = |case| Ok([self.step(case, 0)?, self.step(case, 1)?]);
+        let pairs: Vec<_> = cases.iter().copied().map(pair).collect::<Result<_>>()?;
+        self.warm_up(&pairs)?;
         let mut report = String::new();
-        for case in cases {
-            let steps = [self.step(case, 0)?, self.step(case, 1)?];
+        for (case, steps) in cases.into_iter().zip(pairs) {
             let seconds = self.time(&steps)?;
             report += &format!(
                 "{case} {:.0}/s {:.0}us | ",
@@ -124,6 +127,18 @@ impl Sweep {
                 ..self.span(stream, 0, pages * PAGE_TOKENS, 9)
             };
             self.backend.run(&Step { role: Role::Prompt, spans: vec![span] }, LIMIT)?;
+        }
+        Ok(())
+    }
+
+    /// Compiles every case, and then runs them until the GPU, idle meanwhile, is back at full speed.
+    fn warm_up(&mut self, pairs: &[[Step; 2]]) -> Result<()> {
+        let mut round =
+            || pairs.iter().try_for_each(|[step, _]| self.backend.run(step, LIMIT).map(drop));
+        round()?;
+        let started = Instant::now();
+        while started.elapsed() < WARMING {
+            round()?;
         }
         Ok(())
     }

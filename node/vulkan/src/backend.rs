@@ -1,6 +1,6 @@
 //! A model on a GPU, behind the [`Backend`] trait.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::api::{self, CommandPool, Kind, Physical};
 use crate::frame::{Frame, Job, Shape};
 use crate::gpu::{self, Overrides, Target};
 use crate::inputs::{Description, Expected, Passes};
-use crate::lower::{Context, Part};
+use crate::lower::{Context, Part, class_of};
 use crate::placement::{Arena, Placement};
 use crate::programs::Programs;
 use crate::upload::upload;
@@ -121,19 +121,19 @@ impl VulkanBackend {
 
     /// Every part that some step could need.
     fn all_parts(&self) -> Vec<Part> {
-        let classes = |most: usize| (0..=most.next_power_of_two().ilog2()).map(|power| 1 << power);
+        let classes = |most: usize, role| -> BTreeSet<_> {
+            (1..=most).map(|rows| class_of(rows, role)).collect()
+        };
         let mut parts = Vec::new();
         for (role, replays) in
             [(Role::Prompt, true), (Role::Generated, false), (Role::Generated, true)]
         {
-            parts.extend(classes(self.limits.rows(role)).map(|rows| Part::Body {
-                role,
-                rows,
-                replays,
-            }));
+            let classes = classes(self.limits.rows(role), role).into_iter();
+            parts.extend(classes.map(|rows| Part::Body { role, rows, replays }));
         }
         for gathered in [false, true] {
-            parts.extend(classes(self.limits.outputs).map(|rows| Part::Head { rows, gathered }));
+            let classes = classes(self.limits.outputs, Role::Generated).into_iter();
+            parts.extend(classes.map(|rows| Part::Head { rows, gathered }));
         }
         parts.push(Part::Sample(Passes { random: true, top_k: true, top_p: true }));
         parts
@@ -255,10 +255,10 @@ impl Backend for VulkanBackend {
 
         let replays = step.role == Role::Prompt || counts.rows > step.spans.len();
         let mut parts =
-            vec![Part::Body { role: step.role, rows: counts.rows.next_power_of_two(), replays }];
+            vec![Part::Body { role: step.role, rows: class_of(counts.rows, step.role), replays }];
         if counts.outputs > 0 {
             parts.push(Part::Head {
-                rows: counts.outputs.next_power_of_two(),
+                rows: class_of(counts.outputs, Role::Generated),
                 gathered: counts.outputs < counts.rows,
             });
         }

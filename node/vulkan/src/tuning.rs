@@ -44,16 +44,20 @@ pub(crate) struct Tuning {
     /// Copies of the IQ4 table in shared memory. More mean fewer bank conflicts and a longer start.
     pub iq4_copies: usize,
 
-    /// From this many rows, quantised dense products run on matrix units.
+    /// Quantised dense products run on matrix units from this many rows, and this many million
+    /// multiplications.
     pub matrix_rows: usize,
-    /// The threads that such a product should start, and a workgroup's most teams.
+    pub matrix_work: usize,
+    /// A workgroup has `min_chains` teams there, or twice as many to start `chain_threads` threads.
+    pub min_chains: usize,
     pub chain_threads: usize,
-    pub max_chains: usize,
-    /// A workgroup's most rows. It takes fewer if 64 would make fewer workgroups than `matrix_groups`.
+    /// The most rows of a workgroup of `min_chains` teams.
     pub matrix_tokens: usize,
-    pub matrix_groups: usize,
-    /// The blocks that a thread has on their way for one fragment of rows. For more, half as many.
+    /// A thread has as many blocks on their way as a workgroup's rows go into this.
     pub matrix_ahead: usize,
+    /// For choosing a workgroup's rows: the device's cores, and the rows that cost as much as unpacking.
+    pub cores: usize,
+    pub unpack_tokens: usize,
 
     /// The most workgroups that one row's attention is split into.
     pub split_groups: usize,
@@ -117,11 +121,13 @@ impl Tuning {
             // 1 copy was 9% slower, and 32, which take longer to fill, 3%.
             iq4_copies: 16,
             matrix_rows: 4,
-            chain_threads: 100_000,
-            max_chains: 8,
+            matrix_work: 0,
+            min_chains: 8,
+            chain_threads: 20_000,
             matrix_tokens: 64,
-            matrix_groups: 120,
-            matrix_ahead: 4,
+            matrix_ahead: 32,
+            cores: 132,
+            unpack_tokens: 24,
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
             split_groups: 1024,
             split_threads: 256,
@@ -154,6 +160,9 @@ impl Tuning {
             split_groups: 512,
             batch_threads: 40_000,
             groups: 48,
+            cores: 48,
+            // Registers run out sooner.
+            matrix_tokens: 32,
             ..Self::nvidia()
         }
     }
@@ -177,10 +186,12 @@ impl Tuning {
             unsorted_rows: 2,
             iq4_copies: 4,
             matrix_rows: 8,
-            max_chains: 4,
+            matrix_work: 0,
+            min_chains: 4,
+            chain_threads: 600,
             matrix_tokens: 16,
-            matrix_groups: 1,
-            matrix_ahead: 1,
+            matrix_ahead: 8,
+            cores: 1,
             split_groups: 32,
             split_threads: 128,
             merge_threads: 128,
@@ -214,14 +225,11 @@ impl Tuning {
             self.ahead,
             self.batch_ahead,
             self.split_groups,
+            self.cores,
+            self.matrix_work.saturating_add(1),
+            self.unpack_tokens,
         ];
-        let powers = [
-            self.tokens,
-            self.expert_tokens,
-            self.iq4_copies,
-            self.matrix_ahead,
-            self.flash_subgroups,
-        ];
+        let powers = [self.tokens, self.expert_tokens, self.iq4_copies, self.flash_subgroups];
         let threads = [self.split_threads, self.merge_threads, self.pack_threads];
         let whole = |&[rows, columns, depth, own_rows, own_columns]: &Tile| {
             [rows, columns, depth, own_rows, own_columns]
@@ -236,9 +244,9 @@ impl Tuning {
             ((1..=4096).contains(&self.prompt_rows), "prompt_rows is from 1 to 4096"),
             (
                 powers.iter().all(|n| n.is_power_of_two() && *n <= 32),
-                "tokens, copies, matrix_ahead and subgroups are powers of two, up to 32",
+                "tokens, copies and subgroups are powers of two, up to 32",
             ),
-            ([4, 8].contains(&self.max_chains), "max_chains is 4 or 8"),
+            ([4, 8].contains(&self.min_chains), "min_chains is 4 or 8"),
             ([8, 16, 32, 64].contains(&self.matrix_tokens), "matrix_tokens is 8, 16, 32 or 64"),
             (
                 threads.iter().all(|n| [64, 128, 256, 512, 1024].contains(n)),

@@ -69,12 +69,11 @@ Batch this_batch() {
     return batch;
 }
 
-// Whether this thread is done before `pass`. Teams narrower than a subgroup share one, and its
-// shuffles need them all. Where there are several passes the whole workgroup ends together, since
-// shuffles are much slower once some threads may have gone another way.
-bool is_done(Batch batch, uint pass) {
-    if (PASSES > 1) return pass > 0 && pass % 2 == 0 && pass * ALL_TEAMS >= batch.count;
-    return !TAKES_PART(thread() / 32 * 32 < batch.count * LANES);
+// Whether this thread can leave with nothing to finish. Teams narrower than a subgroup share one,
+// and its shuffles need them all. Where there are several passes all stay, since shuffles are much
+// slower once some threads may have gone another way.
+bool is_idle(Batch batch) {
+    return PASSES == 1 && !TAKES_PART(thread() / 32 * 32 < batch.count * LANES);
 }
 
 // Adds one block to a run. `dots` are the codes' products over each half of the block, or over all

@@ -2,8 +2,8 @@
 //
 // A team takes one chain of one matrix, and each of its subgroups works alone on its lanes' rows.
 // For each block, the lanes unpack their weights into shared memory, once, and the subgroup
-// multiplies them by as many fragments of N tokens as the batch has. So one more token costs at most
-// one more fragment.
+// multiplies them by each fragment of N tokens. There is a shader for each number of fragments, so
+// one more token costs at most one more of them.
 //
 // Which thread holds which element of a matrix is the driver's secret. Scales therefore come as
 // matrices too, loaded with a stride of 0, and the fold goes element by element.
@@ -49,7 +49,7 @@ shared float row_factors[SUBGROUPS][FACTORS * SUBGROUP];
 shared float input_factors[SUBGROUPS][min(FACTORS, 3) * ENTRIES];
 
 // A block that there is, for one that may lie past the row's end.
-const bool OVERRUNS = MATRIX_TEAMS * CHAIN_BLOCKS > BLOCKS || CHAIN_BLOCKS % AHEAD != 0;
+const bool OVERRUNS = MATRIX_TEAMS * CHAIN_BLOCKS > BLOCKS;
 uint within(uint block) {
     return OVERRUNS ? min(block, BLOCKS - 1) : block;
 }
@@ -94,61 +94,57 @@ void fetch_inputs(Batch batch, uint first, inout uvec4 fetched[OWN_ENTRIES][3]) 
     }
 }
 
-// The staged block of weights, in strips of M rows.
-struct Strip {
-    Weights windows[2][32 / K];
-    Sums factors[4];
-};
-
-Strip load_strip(Format f, uint strip) {
-    Strip w;
-    UNROLL(h, 2) if (h == 0 || has_half_scales(f)) UNROLL(k, 32 / K) {
-        uint byte = (strip * M * 3 + h) * 16 + k * K;
-        coopMatLoad(w.windows[h][k], stage[gl_SubgroupID], byte * UNITS / 16, 3 * UNITS, BY_ROWS);
-    }
-    UNROLL(i, 4) {
-        w.factors[i] = Sums(0.0);
-        if (i < factors_of(f)) coopMatLoad(w.factors[i], row_factors[gl_SubgroupID], i * SUBGROUP + strip * M, 0, BY_COLUMNS);
-    }
-    return w;
-}
-
-// Folds the block into the sums of the N tokens whose inputs begin at `entry`. Runs of one block
-// need no sums of their own: `sums` are then the chain's.
-void fold_fragment(Format f, Strip strips[STRIPS], uint entry, inout float sums[STRIPS][ELEMENTS]) {
-    Inputs inputs[32 / K];
-    UNROLL(k, 32 / K) {
-        uint byte = (INPUTS_AT + entry * 3) * 16 + k * K;
-        coopMatLoad(inputs[k], stage[gl_SubgroupID], byte * UNITS / 16, 3 * UNITS, BY_COLUMNS);
-    }
-    Sums x[3];
-    UNROLL(i, 3) {
-        x[i] = Sums(0.0);
-        if (i < factors_of(f)) coopMatLoad(x[i], input_factors[gl_SubgroupID], i * ENTRIES + entry, 0, BY_ROWS);
-    }
+// Folds the staged block, whose inputs begin at entry `first`, into the sums. Runs of one block need
+// no sums of their own: `sums` are then the chain's.
+//
+// It is one function because NVIDIA's compiler sends matrices through memory to copy an array of them.
+void fold_block(Format f, uint first, inout float sums[FRAGMENTS][STRIPS][ELEMENTS]) {
+    uint s = gl_SubgroupID;
+    Weights weights[STRIPS][2][32 / K];
+    vec4 w[STRIPS][ELEMENTS];
     UNROLL(strip, STRIPS) {
-        Strip w = strips[strip];
-        Dots dots[2] = {Dots(0), Dots(0)};
-        UNROLL(k, 32 / K) {
-            dots[0] = coopMatMulAdd(w.windows[0][k], inputs[k], dots[0]);
-            if (has_half_scales(f)) dots[1] = coopMatMulAdd(w.windows[1][k], inputs[k], dots[1]);
+        UNROLL(h, 2) if (h < (has_half_scales(f) ? 2 : 1)) UNROLL(k, 32 / K) {
+            uint byte = (strip * M * 3 + h) * 16 + k * K;
+            coopMatLoad(weights[strip][h][k], stage[s], byte * UNITS / 16, 3 * UNITS, BY_ROWS);
         }
-        Sums first = Sums(dots[0]), second = Sums(dots[1]);
-        UNROLL(e, ELEMENTS) {
-            vec2 scale = vec2(w.factors[0][e], w.factors[2][e]), offset = vec2(w.factors[1][e], w.factors[3][e]);
-            vec4 factors = vec4(x[0][e], x[1][e], x[2][e], x[1][e]);
-            float before = sums[strip][e];
-            precise float sum = fold(f, vec2(first[e], second[e]), scale, offset, factors, RUN_BLOCKS > 1 ? before : 0.0);
-            if (RUN_BLOCKS == 1) sum += before;
-            sums[strip][e] = sum;
+        UNROLL(i, 4) {
+            Sums factor = Sums(0.0);
+            if (i < factors_of(f)) coopMatLoad(factor, row_factors[s], i * SUBGROUP + strip * M, 0, BY_COLUMNS);
+            UNROLL(e, ELEMENTS) w[strip][e][i] = factor[e];
+        }
+    }
+    UNROLL(t, FRAGMENTS) {
+        uint entry = first + t * N;
+        Inputs inputs[32 / K];
+        UNROLL(k, 32 / K) {
+            uint byte = (INPUTS_AT + entry * 3) * 16 + k * K;
+            coopMatLoad(inputs[k], stage[s], byte * UNITS / 16, 3 * UNITS, BY_COLUMNS);
+        }
+        vec3 x[ELEMENTS];
+        UNROLL(i, 3) {
+            Sums factor = Sums(0.0);
+            if (i < factors_of(f)) coopMatLoad(factor, input_factors[s], i * ENTRIES + entry, 0, BY_ROWS);
+            UNROLL(e, ELEMENTS) x[e][i] = factor[e];
+        }
+        UNROLL(strip, STRIPS) {
+            Dots low = Dots(0), high = Dots(0);
+            UNROLL(k, 32 / K) {
+                low = coopMatMulAdd(weights[strip][0][k], inputs[k], low);
+                if (has_half_scales(f)) high = coopMatMulAdd(weights[strip][1][k], inputs[k], high);
+            }
+            Sums lows = Sums(low), highs = Sums(high);
+            UNROLL(e, ELEMENTS) {
+                float before = sums[t][strip][e];
+                vec2 dots = vec2(lows[e], highs[e]);
+                precise float sum = fold(f, dots, w[strip][e].xz, w[strip][e].yw, x[e].xyzy, RUN_BLOCKS > 1 ? before : 0.0);
+                if (RUN_BLOCKS == 1) sum += before;
+                sums[t][strip][e] = sum;
+            }
         }
     }
 }
 
 #define EACH_SUM UNROLL(t, FRAGMENTS) UNROLL(strip, STRIPS) UNROLL(e, ELEMENTS)
-// Written out, because NVIDIA's compiler leaves the loop rolled and its sums in memory.
-#define FOLD(t) if (t < FRAGMENTS && (t == 0 || t * N < batch.count)) \
-    fold_fragment(f, strips, i % INPUT_BLOCKS * TOKENS + t * N, sums[t % FRAGMENTS])
 
 // A turn of the loop takes AHEAD blocks, while the next turn's are on their way. Every team takes
 // the same turns, past the row's end with weights of 0: where subgroups may part ways, NVIDIA's
@@ -173,7 +169,7 @@ void sum_chain(Format f, Vectors matrix, uint row, Batch batch, out float chain[
         UNROLL(i, AHEAD) {
             uint done = turn + i;
             Block w = unpack(f, now[i]);
-            if (OVERRUNS && (first + done >= BLOCKS || done >= CHAIN_BLOCKS)) w.scale = w.minimum = vec2(0);
+            if (OVERRUNS && first + done >= BLOCKS) w.scale = w.minimum = vec2(0);
             barrier_among(SUBGROUP);
             stage_weights(f, w);
             if (i % INPUT_BLOCKS == 0) {
@@ -181,9 +177,7 @@ void sum_chain(Format f, Vectors matrix, uint row, Batch batch, out float chain[
                 if (done + INPUT_BLOCKS < CHAIN_BLOCKS) fetch_inputs(batch, first + done + INPUT_BLOCKS, fetched);
             }
             barrier_among(SUBGROUP);
-            Strip strips[STRIPS];
-            UNROLL(strip, STRIPS) strips[strip] = load_strip(f, strip);
-            FOLD(0); FOLD(1); FOLD(2); FOLD(3); FOLD(4); FOLD(5); FOLD(6); FOLD(7);
+            fold_block(f, i % INPUT_BLOCKS * TOKENS, sums);
             if (RUN_BLOCKS > 1 && CHAIN_RUNS > 1 && (done + 1) % RUN_BLOCKS == 0) EACH_SUM {
                 precise float sum = chain[t][strip][e] + sums[t][strip][e];
                 chain[t][strip][e] = sum;
@@ -210,18 +204,17 @@ Totals multiply(Format f[MATRICES], Vectors matrices[MATRICES], uint row, Batch 
     float chain[FRAGMENTS][STRIPS][ELEMENTS];
     sum_chain(f[0], team() < MATRIX_TEAMS ? matrices[0] : matrices[MATRICES - 1], row, batch, chain);
     Totals totals;
-    UNROLL(share, TOKENS / SHARED_TOKENS) {
+    UNROLL(share, DIV_UP(TOKENS, SHARED_TOKENS)) {
         if (share > 0) barrier(); else barrier_among(SUBGROUP);
-        UNROLL(t, SHARED_TOKENS / N) UNROLL(strip, STRIPS) {
-            uint at = t * N * SUMS_STRIDE + strip * M / 4;
+        UNROLL(t, FRAGMENTS) UNROLL(strip, STRIPS) if (t * N / SHARED_TOKENS == share) {
+            uint at = t * N % SHARED_TOKENS * SUMS_STRIDE + strip * M / 4;
             Sums sums = Sums(0.0);
-            UNROLL(e, ELEMENTS) sums[e] = chain[share * SHARED_TOKENS / N + t][strip][e];
+            UNROLL(e, ELEMENTS) sums[e] = chain[t][strip][e];
             coopMatStore(sums, stage[gl_SubgroupID], at * UNITS, SUMS_STRIDE * UNITS, BY_COLUMNS);
         }
         barrier();
-        UNROLL(i, SHARED_TOKENS / ALL_TEAMS) {
-            uint pass = share * SHARED_TOKENS / ALL_TEAMS + i;
-            UNROLL(m, MATRICES) totals.of[pass][m] = joined(m, own_token(pass));
+        UNROLL(pass, PASSES) UNROLL(m, MATRICES) {
+            if (pass * ALL_TEAMS / SHARED_TOKENS == share) totals.of[pass][m] = joined(m, own_token(pass));
         }
     }
     return totals;

@@ -43,8 +43,8 @@ void main() {
     }
 
     OutFloats result = BY_SEGMENT(p.result);
+    if (is_idle(batch)) return;
     REPEAT(pass, PASSES) {
-        if (is_done(batch, pass)) return;
         precise float value = totals.of[pass][0] * norm_factor(squares[pass]) + bias;
         if (own_token(pass) < batch.count) result.at[batch.own_outputs[pass] * BY_SEGMENT(WIDTH) + column] = value;
     }

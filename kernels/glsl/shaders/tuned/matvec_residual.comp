@@ -46,8 +46,8 @@ void main() {
     Vectors weights[1] = {p.weights};
     Totals totals = multiply(Format[](FORMAT0), weights, batch.matrix * OUT_WIDTH + column, batch);
 
+    if (is_idle(batch)) return;
     REPEAT(pass, PASSES) {
-        if (is_done(batch, pass)) return;
         bool live = own_token(pass) < batch.count;
 #if ROUTED
         precise float value = 0.0;

@@ -48,8 +48,8 @@ void main() {
     Vectors weights[2] = {p.gate, p.up};
     Totals totals = multiply(Format[](FORMAT0, FORMAT1), weights, batch.matrix * OUT_WIDTH + column, batch);
 
+    if (is_idle(batch)) return;
     REPEAT(pass, PASSES) {
-        if (is_done(batch, pass)) return;
         bool live = own_token(pass) < batch.count;
         precise vec2 products = vec2(totals.of[pass][0], totals.of[pass][1]) * norm_factor(squares[pass]);
         emit(batch.own_outputs[pass], column, swiglu(products.x, products.y), live);

@@ -6,7 +6,6 @@ use lazaret_graph::MatMul;
 
 use super::forms::Forms;
 use super::{Lowering, halving};
-use crate::backend::GENERATED_ROWS;
 use crate::dispatch::{Dispatch, Extent};
 
 /// How a product's work is shared among threads.
@@ -45,10 +44,17 @@ impl Lowering<'_> {
         let most = (threads / share.lanes / share.ranks).max(1);
         // Powers of two, so that whole workgroups fill a core's threads.
         let teams = |threads: usize| 1_usize << (threads / share.outputs).max(1).ilog2();
-        let run_blocks = blocks.div_ceil(teams(tuning.matvec_threads).max(tuning.min_runs).min(most));
+        let run_blocks =
+            blocks.div_ceil(teams(tuning.matvec_threads).max(tuning.min_runs).min(most));
         let runs = blocks.div_ceil(run_blocks);
-        let chain_teams = teams(tuning.chain_threads).clamp(4, tuning.max_chains);
-        Order { runs, run_blocks, chain_runs: runs.div_ceil(chain_teams / share.matrices), chain_teams }
+        let chain_teams =
+            teams(tuning.chain_threads).clamp(tuning.min_chains, 2 * tuning.min_chains);
+        Order {
+            runs,
+            run_blocks,
+            chain_runs: runs.div_ceil(chain_teams / share.matrices),
+            chain_teams,
+        }
     }
 
     /// Whether the rows are few enough that each goes to its experts alone.
@@ -120,29 +126,27 @@ impl Lowering<'_> {
             (self.context.target.capabilities, &self.context.target.tuning);
         let [m, n, k] = capabilities.integer_matrices?;
         let kinds = || products.iter().map(|product| self.format(product.weight).kind);
+        let weights = share.outputs * share.matrices * self.width(products[0].input);
         let suits = self.suits_matrices()
+            && weights * self.rows >= tuning.matrix_work * 1_000_000
             && !self.is_routed(&products[0])
             && share.lanes == TILE_ROWS
+            && order.chain_teams * TILE_ROWS <= capabilities.max_threads
             && self.input_forms(products) == Forms::PACKED
             && (share.matrices == 1 || kinds().next() == kinds().next_back());
         if !suits {
             return None;
         }
-        // The number of workgroups follows the largest batch, so that it grows with no jump.
-        let most_tokens = halving(tuning.matrix_tokens)
-            .find(|tokens| y * GENERATED_ROWS / tokens >= tuning.matrix_groups)
-            .unwrap_or(1)
-            .min(self.rows)
-            .max(n);
         let factors = kinds().map(factors_of).max()?;
         let (subgroup, threads) = (capabilities.subgroup, order.chain_teams * TILE_ROWS);
         let chain_blocks = order.chain_runs * order.run_blocks;
         let ahead = |tokens: usize| {
-            let most = (tuning.matrix_ahead * n / tokens).max(tuning.matrix_ahead / 2);
-            halving(most.max(1)).find(|&ahead| ahead <= 2 || chain_blocks % ahead == 0).unwrap_or(1)
+            let most = (tuning.matrix_ahead / tokens).clamp(1, 4);
+            halving(1 << most.ilog2()).find(|ahead| chain_blocks % ahead == 0).unwrap_or(1)
         };
-        let input_blocks = |tokens: usize| (subgroup / tokens).clamp(1, ahead(tokens));
-        let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n));
+        let entries = subgroup * tuning.min_chains / order.chain_teams;
+        let input_blocks = |tokens: usize| (entries / tokens).clamp(1, ahead(tokens));
+        let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n).max(order.chain_teams));
         let fits = |&(tokens, copies): &(usize, usize)| {
             let entries = input_blocks(tokens) * tokens;
             let stage = ((subgroup + entries) * 48).max(shared_tokens(tokens) * (subgroup + 4) * 4);
@@ -151,10 +155,19 @@ impl Lowering<'_> {
             threads / subgroup * (stage + scales) + copies * 1024 + exchange
                 <= capabilities.shared_bytes
         };
-        let (tokens, copies) = halving(most_tokens)
-            .take_while(|&tokens| tokens >= n)
-            .flat_map(|tokens| self.iq4_copies(products).map(move |copies| (tokens, copies)))
-            .find(fits)?;
+        // A core holds one workgroup at a time, and unpacking costs as much as a few fragments.
+        let cost = |&(tokens, _): &(usize, usize)| {
+            (y * self.rows.div_ceil(tokens)).div_ceil(tuning.cores)
+                * (tuning.unpack_tokens + tokens)
+        };
+        let most_tokens =
+            tuning.matrix_tokens * tuning.min_chains.pow(2) / order.chain_teams.pow(2);
+        let (tokens, copies) = (n..=most_tokens.max(n))
+            .step_by(n)
+            .filter_map(|tokens| {
+                self.iq4_copies(products).map(|copies| (tokens, copies)).find(fits)
+            })
+            .min_by_key(cost)?;
         let dispatch = Dispatch::new(file, threads)
             .with("ON_MATRICES", true)
             .with("M", m)
@@ -184,7 +197,7 @@ impl Lowering<'_> {
         let ranks = if sorted { 1 } else { share.ranks };
         let most_tokens = match (self.is_routed(first), sorted) {
             // Fewer tokens to a workgroup, until there are enough workgroups.
-            (false, _) => halving(tuning.tokens.min(self.rows))
+            (false, _) => halving(tuning.tokens.min(self.rows.next_power_of_two()))
                 .find(|tokens| y * self.rows / tokens >= tuning.groups)
                 .unwrap_or(1),
             (true, true) => tuning.expert_tokens,

@@ -25,7 +25,7 @@ use crate::gpu::Target;
 use crate::inputs::{Passes, STAGE_BYTES};
 use crate::placement::{Placement, Region};
 
-/// A stretch of a step that is lowered as a whole. `rows` is a power of two: the most it serves.
+/// A stretch of a step that is lowered as a whole. `rows` is the most that it serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Part {
     /// With `replays`, a row may attend to others of the same step.
@@ -40,6 +40,15 @@ pub(crate) enum Part {
         gathered: bool,
     },
     Sample(Passes),
+}
+
+/// The rows of the part that serves `rows`: the next power of two or, if it is nearer, the next whole
+/// fragment of a batch. Rounding a batch up further would make one more stream dear.
+pub(crate) fn class_of(rows: usize, role: Role) -> usize {
+    match role {
+        Role::Prompt => rows.next_power_of_two(),
+        Role::Generated => rows.next_power_of_two().min(rows.next_multiple_of(8)),
+    }
 }
 
 #[derive(Clone, Copy)]
