@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use lazaret_backend::{Backend, Fault, Flags, Output, Role, Usage, Witness};
-use lazaret_grammar::{Guides, Tokenizer};
+use lazaret_grammar::{Compiler, Guides, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 use crate::{Event, Load, Refusal, Request, RequestId, Scheduler, Settings, StepTime};
@@ -54,7 +54,7 @@ impl Engine {
     }
 
     /// Without one, every grammar is refused. It is not read until the first comes.
-    pub fn with_tokenizer(self, tokenizer: Tokenizer) -> Self {
+    pub fn with_tokenizer(self, tokenizer: impl Into<Compiler>) -> Self {
         Self { guides: Guides::new(tokenizer), ..self }
     }
 

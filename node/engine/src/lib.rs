@@ -15,6 +15,6 @@ mod sequence;
 
 pub use engine::{Engine, EngineFault};
 pub use event::{Event, Finish, StepTime};
-pub use lazaret_grammar::{Grammar, GrammarError, Tokenizer};
+pub use lazaret_grammar::{Compiler, Grammar, GrammarError, Tokenizer, Trials};
 pub use request::{Refusal, Request, RequestId, Scoring};
 pub use scheduler::{Load, Scheduler, Settings};

@@ -21,13 +21,7 @@ pub struct Guide {
 impl Guide {
     pub fn new(vocabulary: &Vocabulary, grammar: Grammar) -> Result<Self, GrammarError> {
         contained(|| {
-            let (Grammar::JsonSchema(text) | Grammar::Lark(text)) = &grammar;
-            ensure!(text.len() <= LARGEST_GRAMMAR, "it is longer than {LARGEST_GRAMMAR} bytes");
-            let grammar = match grammar {
-                Grammar::JsonSchema(text) => TopLevelGrammar::from_json_schema(schema(&text)?),
-                Grammar::Lark(text) => TopLevelGrammar::from_lark(text),
-            };
-            let parser = vocabulary.factory.create_parser(grammar)?;
+            let parser = vocabulary.factory.create_parser(source(&grammar)?)?;
             Ok(Self { matcher: Matcher::new(Ok(parser)), vocab: vocabulary.size })
         })
     }
@@ -42,6 +36,22 @@ impl Guide {
             Mask::new(allowed.as_slice(), self.vocab).context("no token can continue the answer")
         })
     }
+}
+
+impl Clone for Guide {
+    /// A matcher's own `clone` shares its lexer, and with it a lock and the limit on its states.
+    fn clone(&self) -> Self {
+        Self { matcher: self.matcher.deep_clone(), vocab: self.vocab }
+    }
+}
+
+pub(crate) fn source(grammar: &Grammar) -> anyhow::Result<TopLevelGrammar> {
+    let (Grammar::JsonSchema(text) | Grammar::Lark(text)) = grammar;
+    ensure!(text.len() <= LARGEST_GRAMMAR, "it is longer than {LARGEST_GRAMMAR} bytes");
+    Ok(match grammar {
+        Grammar::JsonSchema(_) => TopLevelGrammar::from_json_schema(schema(text)?),
+        Grammar::Lark(_) => TopLevelGrammar::from_lark(text.clone()),
+    })
 }
 
 fn schema(text: &str) -> anyhow::Result<Value> {

@@ -5,21 +5,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
 use anyhow::{Context, anyhow};
 use lazaret_backend::{Mask, TokenId};
 
-use crate::{Grammar, GrammarError, Guide, Tokenizer, Vocabulary};
+use crate::{Compiler, Grammar, GrammarError, Guide};
 
-const COMPILING_THREADS: usize = 2;
+const COMPILING_THREADS: usize = 4;
 const MOST_MASKING_THREADS: usize = 8;
 
 /// llguidance recurses along a grammar's rules, and running out of stack would end the process.
 /// Only what is used of this takes memory.
-const STACK_BYTES: usize = 256 << 20;
+pub(crate) const STACK_BYTES: usize = 256 << 20;
 
 /// A request has one task under way at a time. All but `Forget` lead to a mask.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ type Place = Mutex<Option<Guide>>;
 type Outcome = Result<Mask, GrammarError>;
 
 pub struct Guides<Id> {
-    source: Arc<(Tokenizer, OnceLock<Result<Vocabulary, GrammarError>>)>,
+    compiler: Arc<Compiler>,
     compilers: Pool,
     maskers: Pool,
     places: BTreeMap<Id, Arc<Place>>,
@@ -49,11 +49,11 @@ pub struct Guides<Id> {
 }
 
 impl<Id: Copy + Ord + Send + 'static> Guides<Id> {
-    pub fn new(tokenizer: Tokenizer) -> Self {
+    pub fn new(compiler: impl Into<Compiler>) -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let (sender, outcomes) = channel();
         Self {
-            source: Arc::new((tokenizer, OnceLock::new())),
+            compiler: Arc::new(compiler.into()),
             compilers: Pool::new("grammar-compile", COMPILING_THREADS),
             maskers: Pool::new("grammar-mask", (cores / 2).clamp(1, MOST_MASKING_THREADS)),
             places: BTreeMap::new(),
@@ -66,13 +66,10 @@ impl<Id: Copy + Ord + Send + 'static> Guides<Id> {
     pub fn start(&mut self, id: Id, task: Task) {
         match task {
             Task::Compile(grammar, generated) => {
-                let source = Arc::clone(&self.source);
+                let compiler = Arc::clone(&self.compiler);
                 self.places.insert(id, Arc::default());
                 self.queue(id, true, move |place| {
-                    let (tokenizer, vocabulary) = &*source;
-                    let vocabulary = vocabulary.get_or_init(|| Vocabulary::new(tokenizer));
-                    let guide = Guide::new(vocabulary.as_ref().map_err(Clone::clone)?, grammar)?;
-                    place.insert(guide).advance(&generated)
+                    place.insert(compiler.guide(grammar)?).advance(&generated)
                 });
             }
             Task::Advance(token) => self.queue(id, false, move |place| {

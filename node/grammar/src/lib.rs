@@ -1,15 +1,20 @@
 //! Grammars: which tokens may come next in an answer that must match one.
 //!
 //! A [`Guide`] follows one answer, through llguidance. [`Guides`] keeps that work on threads of its
-//! own, away from the engine's. Depends on the back ends' contract alone, for tokens and masks.
+//! own, away from the engine's, and [`Trials`] bound what compiling may cost. Depends on the
+//! back ends' contract alone, for tokens and masks.
 
+mod compiler;
 mod guide;
 mod guides;
+mod trial;
 mod vocabulary;
 
+pub use compiler::Compiler;
 pub use guide::Guide;
 pub use guides::{Guides, Task};
 use serde::{Deserialize, Serialize};
+pub use trial::{TRIAL_COMMAND, Trials, run_trial};
 pub use vocabulary::{Tokenizer, Vocabulary};
 
 /// llguidance may quote a whole grammar in an error.

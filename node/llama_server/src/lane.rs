@@ -8,7 +8,7 @@ use std::time::Duration;
 use lazaret_backend::{BackendKind, Capacity, Flags, Limits, PAGE_TOKENS, PlanHash, Sampled};
 use lazaret_check::Drill;
 use lazaret_engine::{Event, Load, Refusal, Request, RequestId};
-use lazaret_grammar::Tokenizer;
+use lazaret_grammar::Compiler;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -93,10 +93,11 @@ impl Lane {
     pub async fn start(
         setup: Setup,
         flags: Flags,
-        tokenizer: Tokenizer,
+        tokenizer: impl Into<Compiler>,
         step_timeout: Duration,
     ) -> Result<Self, Failure> {
-        let lexicon = Arc::new(Lexicon::new(tokenizer).map_err(|why| Cause::Unusable.with(why))?);
+        let lexicon =
+            Arc::new(Lexicon::new(tokenizer.into()).map_err(|why| Cause::Unusable.with(why))?);
         let mut safe = flags.clone();
         safe.set_substring(DECODE_SPLIT, false);
         let has_suspect = setup.device.backend == BackendKind::Hrx && safe != flags;

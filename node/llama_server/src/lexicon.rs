@@ -1,11 +1,10 @@
 //! A model's tokens as bytes, to find those that a stream leaves out and to follow grammars.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 
 use lazaret_backend::TokenId;
 use lazaret_engine::Request;
-use lazaret_grammar::{Grammar, GrammarError, Guide, Tokenizer, Vocabulary};
+use lazaret_grammar::{Compiler, Grammar, GrammarError, Guide, Tokenizer};
 
 use crate::marks::Mark;
 
@@ -18,13 +17,13 @@ pub(crate) struct Lexicon {
     fragments: HashMap<Vec<u8>, TokenId>,
     /// A token of plain letters.
     pub whole: TokenId,
-    tokenizer: Tokenizer,
-    vocabulary: OnceLock<Result<Vocabulary, GrammarError>>,
+    compiler: Compiler,
 }
 
 impl Lexicon {
-    pub fn new(tokenizer: Tokenizer) -> Result<Self, GrammarError> {
-        Ok(Self { tokenizer: tokenizer.clone(), ..Self::of(tokenizer.spellings()?) })
+    pub fn new(compiler: Compiler) -> Result<Self, GrammarError> {
+        let spelt = Self::of(compiler.tokenizer().spellings()?);
+        Ok(Self { compiler, ..spelt })
     }
 
     fn of(spellings: Vec<Vec<u8>>) -> Self {
@@ -36,8 +35,7 @@ impl Lexicon {
             fragments: fragments.map(|(bytes, token)| (bytes.clone(), token)).collect(),
             whole: tokens().find(|(bytes, _)| is_letters(bytes)).map_or(TokenId(0), |it| it.1),
             spellings,
-            tokenizer: Tokenizer::default(),
-            vocabulary: OnceLock::new(),
+            compiler: Tokenizer::default().into(),
         }
     }
 
@@ -60,10 +58,8 @@ impl Lexicon {
         Request { ignores_logprobs: true, ..Request::new(vec![self.whole; length], 2) }
     }
 
-    /// The first call builds a trie of the whole vocabulary.
     pub fn guide(&self, grammar: Grammar) -> Result<Guide, GrammarError> {
-        let vocabulary = self.vocabulary.get_or_init(|| Vocabulary::new(&self.tokenizer));
-        Guide::new(vocabulary.as_ref().map_err(Clone::clone)?, grammar)
+        self.compiler.guide(grammar)
     }
 
     /// The `count` tokens before `last` that make `text` with it, each of which ends inside a

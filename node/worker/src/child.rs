@@ -124,7 +124,15 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
     if let Some(clock) = clock {
         engine = engine.with_clock(move || clock.now());
     }
-    Ok((Loaded { engine: engine.with_tokenizer(tokenizer), graph, hashes, drills }, ready))
+    Ok((
+        Loaded {
+            engine: engine.with_tokenizer(convert::compiler(tokenizer)),
+            graph,
+            hashes,
+            drills,
+        },
+        ready,
+    ))
 }
 
 impl Loaded {

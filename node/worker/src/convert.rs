@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use lazaret_backend::{Device, Fault, Limits, LoadError, PAGE_TOKENS, Sampled, Sampling, TokenId};
 use lazaret_engine::{
-    EngineFault, Event, Finish, Grammar, Load, Refusal, Request, Scheduler, Scoring, Tokenizer,
+    Compiler, EngineFault, Event, Finish, Grammar, Load, Refusal, Request, Scheduler, Scoring,
+    Tokenizer, Trials,
 };
 use lazaret_model::Model;
 use lazaret_proto::generate_reply::End;
@@ -58,6 +59,12 @@ fn grammar(from: proto::Grammar) -> Result<Grammar, Refusal> {
         Some(Source::Lark(text)) => Ok(Grammar::Lark(text)),
         None => Err(Refusal::Invalid("the grammar is of a kind that this node lacks".into())),
     }
+}
+
+/// With trials in this very program. An engine that could not find that has not got this far.
+pub(crate) fn compiler(tokenizer: Tokenizer) -> Compiler {
+    let trials = lazaret_loader::Hashes::running_image().map(Trials::new);
+    trials.into_iter().fold(tokenizer.into(), Compiler::with_trials)
 }
 
 pub(crate) fn tokenizer(model: &Model) -> Tokenizer {

@@ -118,6 +118,15 @@ fn a_model_with_no_end_token_or_a_broken_tokenizer_takes_no_grammar() {
 }
 
 #[test]
+fn requests_with_the_same_grammar_each_start_it_afresh() {
+    let mut guides = Guides::new(tokenizer());
+    for (id, (generated, next)) in [("a", "b"), ("", "a"), ("ab", "c")].into_iter().enumerate() {
+        guides.start(id, Task::Compile(Grammar::Lark(r#"start: "abc""#.into()), bytes(generated)));
+        assert_eq!(allowed(&guides.next(Duration::MAX).unwrap().1.unwrap()), bytes(next));
+    }
+}
+
+#[test]
 fn the_mask_of_a_forgotten_request_never_reaches_the_next_with_its_id() {
     let mut guides = Guides::new(tokenizer());
     let only = |text: &str| Task::Compile(Grammar::Lark(format!("start: {text:?}")), Vec::new());
