@@ -2,12 +2,13 @@
 
 use std::env::{home_dir, var_os};
 use std::io::{Write, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 use lazaret_server::{Config, Coordinator, Data};
 
+use crate::etcd_options::EtcdOptions;
 use crate::process::{allow_many_files, block_on, stop_signal};
 
 #[derive(clap::Args)]
@@ -18,6 +19,11 @@ pub struct Args {
     /// ~/.local/state/lazaret]
     #[arg(long, value_name = "DIR", env = "LAZARET_DATA_DIR")]
     data_dir: Option<PathBuf>,
+    /// Where nodes that joined another coordinator of its etcd reach it [default: where it listens]
+    #[arg(long, value_name = "URL", requires = "etcd")]
+    advertise: Option<String>,
+    #[command(flatten)]
+    etcd: EtcdOptions,
 }
 
 /// Those that `serve` has too.
@@ -39,26 +45,47 @@ pub struct CoordinatorOptions {
 
 impl CoordinatorOptions {
     pub async fn bind(self, data_dir: Option<PathBuf>) -> anyhow::Result<Coordinator> {
+        start(self.config(embedded(data_dir)?)).await
+    }
+
+    fn config(self, data: Data) -> Config {
         let Self { listen, allow_unauthenticated_network, node_timeout, audit_share } = self;
-        let data = match data_dir {
-            Some(folder) => Data::In(folder.join("coordinator")),
-            None => Data::Under(state_home()?.join("lazaret/coordinators")),
-        };
         let mut config =
             Config { allow_unauthenticated_network, data, audit_share, ..Config::new(listen) };
         config.patience.silence = Duration::from_secs(node_timeout);
-        allow_many_files();
-        let coordinator = Coordinator::bind(config).await?;
-        writeln!(stdout(), "Listening on {}", coordinator.url())?;
-        Ok(coordinator)
+        config
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(Args { options, data_dir, advertise, etcd }: Args) -> anyhow::Result<()> {
+    let data = etcd.store()?.map_or_else(|| embedded(data_dir), |store| Ok(Data::Shared(store)))?;
     block_on(async {
-        let stop = stop_signal()?;
-        args.options.bind(args.data_dir).await?.run(stop).await.close().await;
+        let mut stop = Box::pin(stop_signal()?);
+        // Starting may be a wait for etcd.
+        let coordinator = tokio::select! {
+            started = start(Config { advertise, ..options.config(data) }) => started?,
+            () = &mut stop => return Ok(()),
+        };
+        coordinator.run(stop).await.close().await;
         Ok(())
+    })
+}
+
+pub fn store_folder(data_dir: &Path) -> PathBuf {
+    data_dir.join("coordinator")
+}
+
+async fn start(config: Config) -> anyhow::Result<Coordinator> {
+    allow_many_files();
+    let coordinator = Coordinator::bind(config).await?;
+    writeln!(stdout(), "Listening on {}", coordinator.url())?;
+    Ok(coordinator)
+}
+
+fn embedded(data_dir: Option<PathBuf>) -> anyhow::Result<Data> {
+    Ok(match data_dir {
+        Some(folder) => Data::In(store_folder(&folder)),
+        None => Data::Under(state_home()?.join("lazaret/coordinators")),
     })
 }
 

@@ -5,7 +5,9 @@ mod check;
 mod coordinator;
 mod drill;
 mod engine;
+mod etcd_options;
 mod flags;
+mod grammar_trial;
 mod incidents;
 mod node;
 mod node_options;
@@ -16,6 +18,7 @@ mod remote;
 mod rollout;
 mod scope;
 mod serve;
+mod store;
 
 use std::process::ExitCode;
 
@@ -45,6 +48,8 @@ enum Command {
     Rollout(rollout::Args),
     /// Lists the faults that nodes have had, and what came of them
     Incidents(incidents::Args),
+    /// Shows a coordinator's store, backs it up, or moves it to another
+    Store(store::Args),
     /// Makes a node misbehave on purpose
     Drill(drill::Args),
     /// Shows which kernel would run each of a model's operations, without loading it
@@ -55,6 +60,8 @@ enum Command {
     Bench(bench::Args),
     #[command(name = lazaret_worker::ENGINE_COMMAND, hide = true)]
     Engine,
+    #[command(name = lazaret_grammar::TRIAL_COMMAND, hide = true)]
+    GrammarTrial,
 }
 
 impl Command {
@@ -67,11 +74,13 @@ impl Command {
             Self::Flags(args) => flags::run(args),
             Self::Rollout(args) => rollout::run(args),
             Self::Incidents(args) => incidents::run(args),
+            Self::Store(args) => store::run(args),
             Self::Drill(args) => drill::run(args),
             Self::Plan(args) => plan::run(args),
             Self::Check(args) => check::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Engine => engine::run(),
+            Self::GrammarTrial => grammar_trial::run(),
         }
     }
 }

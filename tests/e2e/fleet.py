@@ -57,7 +57,8 @@ class Fleet:
         self.nodes: dict[str, Process] = {}
         for name in names:
             self.start_node(name)
-        self.wait_until_healthy()
+        if names:
+            self.wait_until_healthy()
 
     def start_coordinator(self) -> None:
         options = ["--listen", self.address, *self.data, *self.coordinator_options]

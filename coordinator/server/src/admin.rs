@@ -2,6 +2,7 @@
 //! page cannot send to another site without asking first.
 
 mod flags;
+mod store;
 
 use std::sync::Arc;
 
@@ -34,6 +35,7 @@ struct HoldBody {
 
 pub(crate) fn routes() -> Router<Arc<Shared>> {
     flags::routes()
+        .merge(store::routes())
         .route(NODES_PATH, get(async |shared: Context| Json(shared.roster.reports())))
         .route(&format!("{NODES_PATH}/{{name}}"), delete(forget))
         .route(&format!("{NODES_PATH}/{{name}}/hold"), put(hold).delete(release))

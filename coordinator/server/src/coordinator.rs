@@ -32,6 +32,8 @@ const FLUSH_TIME: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: String,
+    /// Where the nodes of its store's other coordinators reach it. By default, where it listens.
+    pub advertise: Option<String>,
     /// Anyone who can reach the port can use the models and join a node.
     pub allow_unauthenticated_network: bool,
     pub data: Data,
@@ -62,6 +64,8 @@ pub enum Data {
 pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error("--advertise: {0}")]
+    Advertise(#[from] lazaret_proto::AddressError),
     #[error("cannot listen on {address:?}: {cause}: choose another --listen HOST:PORT")]
     Listen { address: String, cause: std::io::Error },
     #[error(
@@ -105,6 +109,7 @@ impl Config {
     pub fn new(listen: impl Into<String>) -> Self {
         Self {
             listen: listen.into(),
+            advertise: None,
             allow_unauthenticated_network: false,
             data: Data::Nowhere,
             store_time_limit: Duration::from_secs(10),
@@ -126,6 +131,7 @@ impl Coordinator {
         if !address.ip().is_loopback() && !config.allow_unauthenticated_network {
             return Err(StartError::OffLoopback(address));
         }
+        config.advertise.as_deref().map(lazaret_proto::endpoint).transpose()?;
         let listener = listen(address).map_err(failed)?;
         let ledger = Ledger::open(config.data.open(address)?, config.store_time_limit).await?;
         let address = listener.local_addr().map_err(failed)?;
@@ -145,6 +151,17 @@ impl Coordinator {
         format!("http://{address}")
     }
 
+    fn advertised_url(&self) -> String {
+        match &self.shared.config.advertise {
+            Some(url) => url.clone(),
+            None if self.address.ip().is_unspecified() => {
+                let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+                format!("http://{host}:{}", self.address.port())
+            }
+            None => self.url(),
+        }
+    }
+
     pub fn observer(&self) -> Observer {
         Observer(self.shared.roster.clone())
     }
@@ -152,7 +169,8 @@ impl Coordinator {
     /// Serves until `stop` resolves, and then until running answers end or their grace does.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Stopped {
         let (leave, left) = oneshot::channel::<()>();
-        let attendance = self.shared.roster.ledger.attend(self.url(), left.map(drop).boxed());
+        let address = self.advertised_url();
+        let attendance = self.shared.roster.ledger.attend(address, left.map(drop).boxed());
         let attendance = tokio::spawn(attendance);
         let Self { listener, shared, .. } = self;
         let mut background = JoinSet::new();

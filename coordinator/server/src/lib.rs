@@ -6,11 +6,14 @@
 
 mod admin;
 mod answer;
+mod backup;
 mod coordinator;
 mod http;
 mod nodes;
 pub mod operator;
 mod references;
 
+pub use backup::{Backup, BackupError, open_ledger};
 pub use coordinator::{Config, Coordinator, Data, Observer, StartError, Stopped};
+pub use lazaret_store::{Embedded, Etcd, EtcdSettings, Store};
 pub use nodes::Patience;

@@ -13,6 +13,10 @@ pub enum StoreError {
     #[error("cannot use the store at {place}: {cause}: mend that, or choose another --data-dir")]
     Failed { place: String, cause: String },
     #[error(
+        "cannot reach the store at {place}: {cause}: start it, or check --etcd and the certificates"
+    )]
+    Absent { place: String, cause: String },
+    #[error(
         "the store at {place} is out of reach ({cause}), so nothing was changed: try again when it \
          is back"
     )]
@@ -36,4 +40,14 @@ pub enum StoreError {
     TooNew { key: String, format: u32 },
     #[error("the record {key:?} is damaged ({cause}): import a backup, or choose another store")]
     Damaged { key: String, cause: String },
+}
+
+impl StoreError {
+    /// Without what follows from it for a change.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Unreachable { cause, .. } | Self::Failed { cause, .. } => cause.clone(),
+            other => other.to_string(),
+        }
+    }
 }

@@ -17,7 +17,6 @@ use tokio::time::{sleep, timeout};
 use crate::format::encode;
 use crate::{Change, Company, Edit, Revision, Store, StoreError, View};
 
-pub(crate) const HEAD: &str = "head";
 const MOST_MARKS: usize = 64;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_CONFLICT_PAUSE_MILLIS: u64 = 20;
@@ -49,6 +48,9 @@ struct Unanswered<T> {
 }
 
 impl Ledger {
+    /// The key of the ledger's own record.
+    pub const HEAD: &str = "head";
+
     pub async fn open(store: Arc<dyn Store>, time_limit: Duration) -> Result<Self, StoreError> {
         let (view, company, trouble, reading, writing) = Default::default();
         let ledger = Self { store, time_limit, view, company, trouble, reading, writing };
@@ -57,7 +59,8 @@ impl Ledger {
                 sleep(RETRY_PAUSE).await;
             }
         };
-        timeout(time_limit, read).await.map_err(|_| ledger.given_up(false))?;
+        let absent = |_| StoreError::Absent { place: ledger.place().into(), cause: ledger.cause() };
+        timeout(time_limit, read).await.map_err(absent)?;
         ledger.trouble().map_or(Ok(ledger), Err)
     }
 
@@ -144,7 +147,7 @@ impl Ledger {
         unanswered: &mut Vec<Unanswered<T>>,
     ) -> Result<Result<T, E>, StoreError> {
         let view = self.refresh().await?;
-        let mut head: Head = match view.get(HEAD) {
+        let mut head: Head = match view.get(Self::HEAD) {
             // It holds nothing that anyone would miss.
             Err(StoreError::Damaged { .. }) => Head::default(),
             read => read?.unwrap_or_default(),
@@ -167,18 +170,22 @@ impl Ledger {
         if changes.is_empty() {
             return Ok(Ok(result));
         }
-        let (mark, expected) = (draw(), view.revision(HEAD));
+        let (mark, expected) = (draw(), view.revision(Self::HEAD));
         unanswered.push(Unanswered { mark, writes_before: head.writes, result });
         head.writes += 1;
         head.marks.push_front(mark);
         head.marks.truncate(MOST_MARKS);
-        changes.push(Change { key: HEAD.into(), expected, value: Some(encode(HEAD, &head)?) });
+        changes.push(Change {
+            key: Self::HEAD.into(),
+            expected,
+            value: Some(encode(Self::HEAD, &head)?),
+        });
 
         let swapped = self.store.swap(changes.clone(), term).await;
         if let Ok(revision) = swapped {
             // A read that has seen the head move has seen these changes too.
             let _turn = self.reading.lock().await;
-            if self.view().revision(HEAD) == expected {
+            if self.view().revision(Self::HEAD) == expected {
                 self.view.send_modify(|view| *view = view.after_writing(changes, revision));
             }
         }
@@ -189,7 +196,8 @@ impl Ledger {
         swapped.and_then(|_| answered.map(|it| Ok(it.result)).ok_or(StoreError::Conflict))
     }
 
-    async fn refresh(&self) -> Result<View, StoreError> {
+    /// Reads the store once, now.
+    pub async fn refresh(&self) -> Result<View, StoreError> {
         let _turn = self.reading.lock().await;
         let read = self.read(self.view()).await;
         self.trouble.send_replace(read.as_ref().err().cloned());
@@ -207,12 +215,12 @@ impl Ledger {
         known.after_reading(whole).ok_or(StoreError::Conflict)
     }
 
+    fn cause(&self) -> String {
+        self.trouble().map_or_else(|| "it did not answer in time".into(), |error| error.cause())
+    }
+
     fn given_up(&self, may_be_made: bool) -> StoreError {
-        let place = self.place().to_owned();
-        let cause = match self.trouble() {
-            Some(StoreError::Unreachable { cause, .. }) => cause,
-            _ => "it did not answer in time".into(),
-        };
+        let (place, cause) = (self.place().to_owned(), self.cause());
         match may_be_made {
             true => StoreError::Uncertain { place, cause },
             false => StoreError::Unreachable { place, cause },

@@ -1,12 +1,17 @@
-//! Staying in one coordinator's fleet.
+//! Staying in the fleet of every coordinator: those that the node was given, and those that they
+//! share a store with.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 use lazaret_proto::{
-    Hello, NodeMessage, NodeStatus, coordinator_client, coordinator_message, describe, node_message,
+    Hello, NodeMessage, NodeStatus, Orders, coordinator_client, coordinator_message, describe,
+    endpoint, node_message,
 };
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -26,31 +31,85 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// A link that is down for less, as while `serve` stops, is no news.
 const RETRY_WORTH_A_WARNING: Duration = Duration::from_millis(500);
 
+/// For a coordinator that the node has joined already, by another address.
+const DOUBLE_RETRY: Duration = Duration::from_secs(10);
+
 pub(crate) struct Membership {
-    pub hello: Hello,
-    pub status: watch::Receiver<NodeStatus>,
-    pub lanes: Arc<[Lane]>,
+    hello: Hello,
+    status: watch::Receiver<NodeStatus>,
+    lanes: Arc<[Lane]>,
     /// Whether any coordinator has ever taken this node in.
-    pub welcomed: AtomicBool,
+    welcomed: AtomicBool,
+    /// The addresses of a store's coordinators, as the last of them to speak gave them.
+    company: watch::Sender<Vec<String>>,
+    /// That of the latest orders on each link that is up.
+    generations: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Membership {
+    pub fn new(hello: Hello, status: watch::Receiver<NodeStatus>, lanes: Arc<[Lane]>) -> Self {
+        let (welcomed, company, generations) = Default::default();
+        Self { hello, status, lanes, welcomed, company, generations }
+    }
+
+    pub async fn keep_all(&self, given: &[Endpoint]) -> Result<Infallible, NodeError> {
+        let links = try_join_all(given.iter().map(|coordinator| self.keep(coordinator, None)));
+        tokio::select! {
+            Err(error) = links => Err(error),
+            never = self.follow_introductions(given) => Ok(never),
+        }
+    }
+
+    async fn follow_introductions(&self, given: &[Endpoint]) -> Infallible {
+        let mut known: BTreeSet<_> = given.iter().map(address_of).collect();
+        let (mut company, mut links) = (self.company.subscribe(), FuturesUnordered::new());
+        loop {
+            for url in company.borrow_and_update().clone() {
+                if let Ok(coordinator) = endpoint(&url)
+                    && known.insert(address_of(&coordinator))
+                {
+                    links.push(async move {
+                        // Only a node that has been welcomed is introduced, so no refusal ends it.
+                        let _ = self.keep(&coordinator, Some(&url)).await;
+                        address_of(&coordinator)
+                    });
+                }
+            }
+            tokio::select! {
+                _ = company.changed() => {}
+                Some(gone) = links.next() => drop(known.remove(&gone)),
+            }
+        }
+    }
+
     /// Joins, and joins again whenever the link ends. A refusal ends the command only if the node
     /// has never been in a fleet: after that it may be serving, and the cause may pass.
-    pub async fn keep(&self, coordinator: &Endpoint) -> Result<Infallible, NodeError> {
-        let address = coordinator.uri().to_string().trim_end_matches('/').to_owned();
+    ///
+    /// A coordinator that was introduced is given up once it is both unlisted and unlinked: one that
+    /// is stopping leaves the list first, and needs its nodes until its last answer.
+    async fn keep(
+        &self,
+        coordinator: &Endpoint,
+        introduced_as: Option<&String>,
+    ) -> Result<(), NodeError> {
+        let address = address_of(coordinator);
         let (mut retry, mut last_reason) = (FIRST_RETRY, None);
-        loop {
+        while introduced_as.is_none_or(|url| self.company.borrow().contains(url)) {
             let on_welcome = || {
                 info!("{} has joined {address}", self.hello.name);
                 self.welcomed.store(true, Ordering::Relaxed);
                 (retry, last_reason) = (FIRST_RETRY, None);
             };
-            let Err(end) = self.join(coordinator, on_welcome).await;
+            let Err(end) = self.join(coordinator, introduced_as.is_some(), on_welcome).await;
+            self.generations.lock().unwrap_or_else(PoisonError::into_inner).remove(&address);
             let reason = describe(&end);
             let refused = matches!(end.code(), Code::FailedPrecondition | Code::InvalidArgument);
             if refused && !self.welcomed.load(Ordering::Relaxed) {
                 return Err(NodeError::Refused { address, reason });
+            }
+            if introduced_as.is_some() && end.code() == Code::AlreadyExists {
+                sleep(DOUBLE_RETRY).await;
+                continue;
             }
             if retry >= RETRY_WORTH_A_WARNING && last_reason.as_ref() != Some(&reason) {
                 warn!(?reason, "no link to the coordinator at {address}: trying until there is");
@@ -59,31 +118,50 @@ impl Membership {
             sleep(retry).await;
             retry = (retry * 2).min(LONGEST_RETRY);
         }
+        Ok(())
     }
 
     async fn join(
         &self,
         coordinator: &Endpoint,
+        introduced: bool,
         mut on_welcome: impl FnMut(),
     ) -> Result<Infallible, Status> {
         let channel = coordinator.connect().await.map_err(|e| Status::unavailable(describe(&e)))?;
         // The channel's own task sends these, and would go on after this future was dropped.
         let (_joined, left) = tokio::sync::oneshot::channel::<()>();
         let statuses = WatchStream::new(self.status.clone()).map(node_message::Body::Status);
-        let bodies = tokio_stream::once(node_message::Body::Hello(self.hello.clone()))
-            .chain(futures_util::StreamExt::take_until(statuses, left));
+        let bodies = tokio_stream::once(node_message::Body::Hello(Hello {
+            introduced,
+            ..self.hello.clone()
+        }))
+        .chain(futures_util::StreamExt::take_until(statuses, left));
         let messages = bodies.map(|body| NodeMessage { body: Some(body) });
         let mut replies = coordinator_client(channel).join(messages).await?.into_inner();
         while let Some(reply) = replies.message().await? {
             match reply.body {
                 Some(coordinator_message::Body::Welcome(_)) => on_welcome(),
-                Some(coordinator_message::Body::Orders(orders)) => {
-                    let orders = Arc::new(orders);
-                    self.lanes.iter().for_each(|lane| lane.send(Errand::Obey(orders.clone())));
+                Some(coordinator_message::Body::Orders(orders)) => self.obey(coordinator, orders),
+                Some(coordinator_message::Body::Company(company)) => {
+                    self.company.send_replace(company.urls);
                 }
                 None => {}
             }
         }
         Err(Status::unavailable("the coordinator ended the link"))
     }
+
+    /// A coordinator that lags behind the store, or is cut off from it, must not undo newer rules.
+    fn obey(&self, coordinator: &Endpoint, orders: Orders) {
+        let mut generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
+        generations.insert(address_of(coordinator), orders.generation);
+        if generations.values().all(|generation| *generation <= orders.generation) {
+            let orders = Arc::new(orders);
+            self.lanes.iter().for_each(|lane| lane.send(Errand::Obey(orders.clone())));
+        }
+    }
+}
+
+fn address_of(coordinator: &Endpoint) -> String {
+    coordinator.uri().to_string().trim_end_matches('/').to_owned()
 }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::try_join_all;
 use lazaret_hub::HubError;
 use lazaret_loader::Options;
 use lazaret_proto::{AddressError, Hello, Identity, NodeStatus, OLDEST_PROTOCOL, PROTOCOL};
@@ -138,9 +137,8 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(
     let (close, closed) = oneshot::channel::<()>();
     let mut server = pin!(lazaret_proto::serve_node_with_care(listener, service, closed.map(drop)));
 
-    let membership =
-        Membership { hello, status: status.subscribe(), lanes, welcomed: false.into() };
-    let links = try_join_all(coordinators.iter().map(|coordinator| membership.keep(coordinator)));
+    let membership = Membership::new(hello, status.subscribe(), lanes);
+    let links = membership.keep_all(&coordinators);
     tokio::select! {
         Err(error) = links => return Err(error),
         Err(error) = &mut server => return Err(NodeError::Service(lazaret_proto::describe(&error))),
@@ -194,6 +192,7 @@ fn hello(config: &Config, name: String, listening: SocketAddr) -> Result<Hello, 
         port: port.into(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         labels: config.labels.clone(),
+        introduced: false,
     })
 }
 

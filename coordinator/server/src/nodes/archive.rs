@@ -11,7 +11,7 @@ use lazaret_store::{Edit, StoreError, View};
 
 use crate::operator::{ExperimentReport, IncidentReport, IncidentSummary, MomentReport};
 
-const INCIDENTS: &str = "incidents/";
+pub(super) const INCIDENTS: &str = "incidents/";
 const MOST_INCIDENTS: usize = 500;
 
 #[derive(Default)]

@@ -88,7 +88,10 @@ impl Roster {
                 None => memory.holds.remove(node),
             })
         });
-        Ok(set.await.map(drop)?)
+        set.await?;
+        // So that what the operator saw before the command is as safe as the command is.
+        let _ = self.save().await;
+        Ok(())
     }
 
     fn care(&self, name: &NodeName) -> Result<CareClient<Channel>, CommandError> {

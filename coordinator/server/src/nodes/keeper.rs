@@ -38,7 +38,11 @@ async fn write(roster: &Roster) {
         let _ = timeout(LONGEST_PAUSE, roster.unsaved.notified()).await;
         let failure = roster.save().await.err().or_else(|| roster.ledger.trouble());
         match (&last_failure, &failure) {
-            (None, Some(why)) => tracing::error!("serving goes on, but nothing is stored: {why}"),
+            (None, Some(why)) => tracing::error!(
+                "the store at {} cannot be used: {}. Serving goes on, and changes are refused",
+                roster.ledger.place(),
+                why.cause()
+            ),
             (Some(_), None) => tracing::info!("the store has caught up"),
             _ => {}
         }

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use lazaret_fleet::{Instance, Link, NameError, NodeName, ReplicaState};
+use lazaret_fleet::{Instance, Link, NameError, NodeName, NodeState, ReplicaState};
 use lazaret_proto::coordinator_server::Coordinator;
 use lazaret_proto::node_client::NodeClient;
 use lazaret_proto::{
-    CoordinatorMessage, Hello, IdentifyRequest, NodeMessage, OLDEST_PROTOCOL, Orders, PROTOCOL,
-    Welcome, common_protocol, coordinator_message, describe, endpoint, node_client, node_message,
+    Company, CoordinatorMessage, Hello, IdentifyRequest, NodeMessage, OLDEST_PROTOCOL, Orders,
+    PROTOCOL, Welcome, common_protocol, coordinator_message, describe, endpoint, node_client,
+    node_message,
 };
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::WatchStream;
 use tonic::transport::Channel;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 use super::member::{Member, replica};
 use super::{Patience, Roster};
@@ -56,6 +57,7 @@ impl Membership {
             Status::invalid_argument(format!("{error}: choose another --name"))
         })?;
         let address = address_of(&hello, peer)?;
+        self.check_for_double(&hello, &name)?;
         let dialled =
             timeout(STEP_TIMEOUT, dial_back(&address, &hello, self.roster.patience)).await;
         let channel = dialled.unwrap_or_else(|_| Err("it did not answer".into())).map_err(|why| {
@@ -64,12 +66,22 @@ impl Membership {
                  the node advertises, and any firewall between them"
             ))
         })?;
+        self.check_for_double(&hello, &name)?;
         let member = Member::new(channel.clone(), address, hello.clone());
         let (client, orders) = (node_client(channel), member.orders.subscribe());
         let link = (self.roster.join(name, Instance(hello.instance), member))
             .map_err(|taken| Status::already_exists(taken.to_string()))?;
         tracing::info!("node {} joined", link.node);
         Ok((Stay { roster: self.roster.clone(), link, client, orders }, Welcome { protocol }))
+    }
+
+    /// Two links from one node would replace each other for ever.
+    fn check_for_double(&self, hello: &Hello, name: &NodeName) -> Result<(), Status> {
+        let state = self.roster.read(|fleet| fleet.node(name).map(|node| node.state()));
+        match hello.introduced && state.is_some_and(|state| state != NodeState::Lost) {
+            true => Err(Status::already_exists(format!("{name} has joined by another address"))),
+            false => Ok(()),
+        }
     }
 }
 
@@ -89,8 +101,11 @@ impl Coordinator for Membership {
         let Some(node_message::Body::Hello(hello)) = first.and_then(|message| message.body) else {
             return Err(Status::invalid_argument("a join begins with a Hello"));
         };
+        let is_introduced = hello.introduced;
         let (mut stay, welcome) = self.admit(hello, peer).await.inspect_err(|refusal| {
-            tracing::warn!("a node at {peer} could not join: {}", refusal.message());
+            if !(is_introduced && refusal.code() == Code::AlreadyExists) {
+                tracing::warn!("a node at {peer} could not join: {}", refusal.message());
+            }
         })?;
 
         let orders = WatchStream::new(stay.orders.clone());
@@ -113,8 +128,13 @@ impl Coordinator for Membership {
         // A node that is slow to read gets only the latest orders.
         let orders =
             orders.filter_map(async |orders| orders.map(coordinator_message::Body::Orders));
+        let company = WatchStream::new(self.roster.ledger.company()).filter_map(move |company| {
+            std::future::ready(
+                introduce(company.addresses, peer).map(coordinator_message::Body::Company),
+            )
+        });
         let bodies = stream::iter([coordinator_message::Body::Welcome(welcome)])
-            .chain(orders.take_until(ended.clone()));
+            .chain(stream::select(orders, company).take_until(ended.clone()));
         let refusal = stream::once(ended).filter_map(async |refusal| refusal.ok().map(Err));
         let replies = bodies.map(|body| Ok(CoordinatorMessage { body: Some(body) })).chain(refusal);
         Ok(Response::new(replies.boxed()))
@@ -150,6 +170,15 @@ impl Drop for Stay {
     fn drop(&mut self) {
         self.roster.lose(&self.link);
     }
+}
+
+/// To a node on another machine, a loopback address would mean that machine.
+fn introduce(mut urls: Vec<String>, peer: IpAddr) -> Option<Company> {
+    let is_loopback = |url: &str| {
+        url.trim_start_matches("http://").parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback())
+    };
+    urls.retain(|url| peer.to_canonical().is_loopback() || !is_loopback(url));
+    (!urls.is_empty()).then_some(Company { urls })
 }
 
 fn address_of(hello: &Hello, peer: IpAddr) -> Result<String, Status> {

@@ -33,7 +33,7 @@ impl Roster {
         outcome
     }
 
-    pub(super) fn catch_up(&self) {
+    pub fn catch_up(&self) {
         self.change(|state| {
             // Taken under the lock, so that an older view never follows a newer one.
             let view = self.ledger.view();
@@ -75,6 +75,16 @@ impl State {
         closed.into_iter().for_each(|(node, closing)| self.hear_verdict(&node, &closing));
         outcome
     }
+}
+
+/// Whether coordinators write the record by themselves, so that losing it costs nobody anything.
+pub(crate) fn is_upkeep(key: &str) -> bool {
+    [GENERATION, MODELS, EXPERIMENTS, FORGOTTEN].contains(&key)
+}
+
+/// Whether the record is only looked up, and no rule follows from it.
+pub(crate) fn is_history(key: &str) -> bool {
+    key.starts_with(super::archive::INCIDENTS)
 }
 
 /// Every change to any node's rules takes the next one.

@@ -10,6 +10,7 @@ mod incidents;
 mod notice;
 mod reports;
 mod rollouts;
+mod store;
 mod table;
 
 pub use client::{Client, ClientError};
@@ -27,6 +28,8 @@ pub use reports::{
     ModelReport, MomentReport, NodeReport,
 };
 pub use rollouts::{RolloutReport, Steer, TrackReport, rollout_text, rollouts_table};
+pub(crate) use store::{RECORDS_PATH, STORE_PATH};
+pub use store::{StoreReport, store_text};
 pub use table::nodes_table;
 
 pub(crate) const NODES_PATH: &str = "/admin/v1/nodes";

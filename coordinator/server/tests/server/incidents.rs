@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::client::Server;
 use crate::puppet::Puppet;
 
-fn incident(id: &str, revision: u64, verdict: Verdict) -> Incident {
+pub fn incident(id: &str, revision: u64, verdict: Verdict) -> Incident {
     Incident {
         id: id.into(),
         revision,
