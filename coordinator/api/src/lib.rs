@@ -24,6 +24,7 @@ mod wire;
 
 pub use error::{ApiError, ErrorKind};
 pub use event::{Event, FinishReason, Header, Logprob, Reply, TokenLogprobs, Usage};
+pub use grammar::InputGrammar;
 pub use model::{CardError, Circumstances, Prepared, TextModel};
 pub use output::Transcriber;
 pub use request::{

@@ -25,6 +25,8 @@ pub const TOOL_NAME_BYTES: usize = 256;
 pub const SCHEMA_BYTES: usize = 1 << 20;
 /// Of JSON objects and arrays. A level of `properties` takes two.
 pub const SCHEMA_DEPTH: usize = 64;
+/// In all of a request's custom tools.
+pub const INPUT_GRAMMAR_BYTES: usize = 128 << 10;
 pub const GRAMMAR_BYTES: usize = 4 << 20;
 /// The text given to `/tokenize`, or made by `/detokenize`.
 pub const TOKENIZED_BYTES: usize = 8 << 20;

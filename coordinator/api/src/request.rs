@@ -52,6 +52,8 @@ pub struct Conversation {
     pub template_variables: Map<String, Value>,
     pub tools: Tools,
     pub format: Option<Format>,
+    /// The most tokens between the tags around the reasoning.
+    pub reasoning_budget: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,6 +108,28 @@ impl Conversation {
     pub fn is_continued(&self) -> bool {
         let open = |last: &Message| last.role == Role::Assistant && last.tool_calls.is_empty();
         self.messages.last().is_some_and(open)
+    }
+
+    /// With each later system message made part of the client's turn. `None` if there is none.
+    pub(crate) fn with_one_system_message(&self) -> Option<Self> {
+        self.messages.iter().skip(1).find(|message| message.role == Role::System)?;
+        let mut folded = self.clone();
+        let mut is_after_system = false;
+        for message in std::mem::take(&mut folded.messages) {
+            let is_system = message.role == Role::System;
+            match folded.messages.last_mut() {
+                Some(last) if is_system && last.role != Role::Assistant => {
+                    last.content.extend(["\n\n", &message.content]);
+                }
+                Some(_) if is_system => {
+                    folded.messages.push(Message { role: Role::User, ..message })
+                }
+                _ if is_after_system => message.join(&mut folded.messages),
+                _ => folded.messages.push(message),
+            }
+            is_after_system = is_system;
+        }
+        Some(folded)
     }
 
     /// Templates that think at all mostly know only `enable_thinking`.

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use crate::error::excerpt;
 use crate::json_scan::measure;
 use crate::wire::at_most;
-use crate::{ApiError, limits};
+use crate::{ApiError, InputGrammar, limits};
+
+/// The one parameter of a custom tool.
+pub(crate) const CUSTOM_INPUT: &str = "input";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tools {
@@ -33,6 +36,8 @@ pub struct Tool {
     /// order.
     pub function: Value,
     pub is_strict: bool,
+    /// What a custom tool's one string must match.
+    pub input: Option<InputGrammar>,
 }
 
 impl Tool {
@@ -58,7 +63,7 @@ impl Tool {
         if let Some(schema) = fields.get("parameters") {
             check_schema(schema, &format!("{param}.{schema_field}"))?;
         }
-        Ok(Self { name, function: fields.into(), is_strict })
+        Ok(Self { name, function: fields.into(), is_strict, input: None })
     }
 
     pub(crate) fn function(name: &str, about: Option<String>, schema: Option<Value>) -> Value {

@@ -2,6 +2,7 @@
 
 mod reply;
 mod request;
+mod signature;
 mod turns;
 
 use schemars::JsonSchema;

@@ -4,13 +4,14 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::error_body;
+use super::{error_body, signature};
 use crate::wire::{Block, BlockKind, Blocks, json_bytes, write_event};
 use crate::{ApiError, Event, FinishReason, Header, Reply, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MessagesReply {
     streamed: bool,
+    omits_thinking: bool,
     blocks: Blocks,
 }
 
@@ -29,7 +30,7 @@ pub(super) struct AnthropicMessage<'a> {
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum OutputBlock<'a> {
-    Thinking { thinking: &'a str, signature: &'a str },
+    Thinking { thinking: &'a str, signature: String },
     Text { text: &'a str },
     ToolUse { id: String, name: &'a str, input: Map<String, Value> },
 }
@@ -62,14 +63,15 @@ impl Reply for MessagesReply {
         let count = self.blocks.list.len();
         if self.blocks.open(event) {
             self.close(count, header, out);
-            let block = OutputBlock::new(header, &self.blocks.list[count], "");
+            let block = OutputBlock::new(header, &self.blocks.list[count]);
             write_event(
                 "content_block_start",
                 &json!({ "index": count, "content_block": block }),
                 out,
             );
         }
-        if let Some(text) = self.blocks.add(event) {
+        let is_shown = !(self.omits_thinking && matches!(event, Event::Reasoning { .. }));
+        if let Some(text) = self.blocks.add(event).filter(|_| is_shown) {
             let index = self.blocks.list.len() - 1;
             let delta = match self.blocks.list[index].kind {
                 BlockKind::Reasoning => json!({ "type": "thinking_delta", "thinking": text }),
@@ -99,15 +101,30 @@ impl Reply for MessagesReply {
 }
 
 impl MessagesReply {
-    pub(super) fn new(streamed: bool) -> Self {
-        Self { streamed, blocks: Blocks::default() }
+    pub(super) fn new(streamed: bool, omits_thinking: bool) -> Self {
+        Self { streamed, omits_thinking, blocks: Blocks::default() }
+    }
+
+    fn finished<'a>(&self, header: &Header, block: &'a Block) -> OutputBlock<'a> {
+        match block.kind {
+            BlockKind::Reasoning if self.omits_thinking => {
+                OutputBlock::Thinking { thinking: "", signature: signature::holding(&block.text) }
+            }
+            // Clients drop thinking that has no signature.
+            BlockKind::Reasoning => {
+                OutputBlock::Thinking { thinking: &block.text, signature: header.id.clone() }
+            }
+            _ => OutputBlock::new(header, block),
+        }
     }
 
     /// Ends the last of the first `count` blocks.
     fn close(&self, count: usize, header: &Header, out: &mut Vec<u8>) {
         let Some(index) = count.checked_sub(1) else { return };
-        if self.blocks.list[index].kind == BlockKind::Reasoning {
-            let delta = json!({ "type": "signature_delta", "signature": header.id });
+        if let OutputBlock::Thinking { signature, .. } =
+            self.finished(header, &self.blocks.list[index])
+        {
+            let delta = json!({ "type": "signature_delta", "signature": signature });
             write_event("content_block_delta", &json!({ "index": index, "delta": delta }), out);
         }
         write_event("content_block_stop", &json!({ "index": index }), out);
@@ -126,14 +143,12 @@ impl MessagesReply {
 
     fn message<'a>(&'a self, header: &'a Header) -> AnthropicMessage<'a> {
         let at_first = Usage { prompt_tokens: header.prompt_tokens, ..Usage::default() };
-        // Clients drop thinking that has no signature. This one proves nothing and is never read.
-        let block = |block| OutputBlock::new(header, block, &header.id);
         AnthropicMessage {
             id: format!("msg_{}", header.id),
             r#type: "message",
             role: "assistant",
             model: &header.model,
-            content: self.blocks.list.iter().map(block).collect(),
+            content: self.blocks.list.iter().map(|block| self.finished(header, block)).collect(),
             stop: self.stop(),
             usage: self.blocks.usage.unwrap_or(at_first).into(),
         }
@@ -141,9 +156,9 @@ impl MessagesReply {
 }
 
 impl<'a> OutputBlock<'a> {
-    fn new(header: &Header, Block { kind, text }: &'a Block, signature: &'a str) -> Self {
+    fn new(header: &Header, Block { kind, text }: &'a Block) -> Self {
         match kind {
-            BlockKind::Reasoning => Self::Thinking { thinking: text, signature },
+            BlockKind::Reasoning => Self::Thinking { thinking: text, signature: String::new() },
             BlockKind::Text => Self::Text { text },
             BlockKind::Call { index, name } => Self::ToolUse {
                 id: header.call_id("toolu", 0, *index),

@@ -22,6 +22,9 @@ struct MessagesRequest {
     max_tokens: Option<i64>,
     stop_sequences: Option<TextOrList<String>>,
     stream: Option<bool>,
+    thinking: Option<ThinkingOptions>,
+    #[schemars(skip)]
+    compaction: Option<IgnoredAny>,
 }
 
 // All that goes into the prompt.
@@ -45,6 +48,8 @@ struct MessagesFields {
     mcp_servers: Option<Vec<IgnoredAny>>,
     #[schemars(skip)]
     container: Option<IgnoredAny>,
+    #[schemars(skip)]
+    thread: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -56,6 +61,7 @@ struct AnthropicTool {
     name: Option<String>,
     description: Option<String>,
     input_schema: Option<Value>,
+    input_examples: Option<Vec<Value>>,
     strict: Option<bool>,
 }
 
@@ -73,6 +79,11 @@ struct AnthropicToolChoice {
 struct ThinkingOptions {
     /// Any but `disabled` lets the model think.
     r#type: String,
+    /// The most tokens of reasoning.
+    #[schemars(range(min = 0))]
+    budget_tokens: Option<i64>,
+    /// With `omitted`, thinking blocks come with no text.
+    display: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -90,6 +101,7 @@ struct OutputFormat {
 
 pub fn read_messages(body: &[u8]) -> Result<(Request, MessagesReply), ApiError> {
     let wire: MessagesRequest = read_body(body)?;
+    refuse_any(&[("compaction", "summing up a conversation", wire.compaction.is_some())])?;
     let settings = Settings {
         max_tokens: count("max_tokens", wire.max_tokens, 1)?,
         stop: read_stop("stop_sequences", wire.stop_sequences)?,
@@ -97,7 +109,9 @@ pub fn read_messages(body: &[u8]) -> Result<(Request, MessagesReply), ApiError> 
     };
     let (model, chat) = read_count(body)?;
     let request = Request { model, input: Input::Chat(chat), input_param: "messages", settings };
-    Ok((request, MessagesReply::new(wire.stream.unwrap_or(false))))
+    let display = wire.thinking.and_then(|thinking| thinking.display);
+    let omits_thinking = display.is_some_and(|display| display == "omitted");
+    Ok((request, MessagesReply::new(wire.stream.unwrap_or(false), omits_thinking)))
 }
 
 /// The model's name, and the conversation whose tokens are to be counted.
@@ -106,21 +120,24 @@ pub fn read_count(body: &[u8]) -> Result<(String, Conversation), ApiError> {
     refuse_any(&[
         ("mcp_servers", "calling MCP servers", wire.mcp_servers.iter().any(|l| !l.is_empty())),
         ("container", "running code", wire.container.is_some()),
+        ("thread", "stored state: send the whole conversation", wire.thread.is_some()),
     ])?;
     let config = wire.output_config.unwrap_or_default();
     let formats = [(config.format, "output_config.format"), (wire.output_format, "output_format")];
     let format = (formats.into_iter())
         .find_map(|(format, param)| Some(Format { schema: format?.schema, param }));
     format.iter().try_for_each(|format| check_schema(&format.schema, format.param))?;
+    // Here a model thinks only when asked to.
+    let thinking = wire.thinking.filter(|thinking| thinking.r#type != "disabled");
+    let budget = thinking.as_ref().and_then(|thinking| thinking.budget_tokens);
     let mut chat = Conversation {
         messages: read_turns(wire.system, wire.messages)?,
         template_variables: wire.chat_template_kwargs.unwrap_or_default(),
         tools: read_tools(wire.tools.unwrap_or_default(), wire.tool_choice)?,
         format,
+        reasoning_budget: count("thinking.budget_tokens", budget, 0)?,
     };
-    // Here a model thinks only when asked to.
-    let thinks = wire.thinking.is_some_and(|thinking| thinking.r#type != "disabled");
-    chat.template_variables.entry("enable_thinking").or_insert(thinks.into());
+    chat.template_variables.entry("enable_thinking").or_insert(thinking.is_some().into());
     chat.set_effort(config.effort);
     Ok((required("model", wire.model)?, chat))
 }
@@ -148,8 +165,9 @@ fn read_tools(
         if let Some(other) = tool.r#type.filter(|kind| kind != "custom") {
             return Err(unsupported_type(&param, &other, "tools that the client runs"));
         }
-        let function =
+        let mut function =
             Tool::function(&tool.name.unwrap_or_default(), tool.description, tool.input_schema);
+        function["input_examples"] = tool.input_examples.into();
         Tool::new(function, tool.strict == Some(true), &param, "input_schema")
     });
     let parallel =

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::signature::reasoning_in;
 use crate::wire::{TextOrList, at_most, not_one_of, required, some_within, unsupported_type};
 use crate::{ApiError, Message, Role, ToolCall, limits};
 
@@ -23,16 +24,20 @@ pub(super) struct Turn {
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a content block object")]
 pub(super) struct InputBlock {
-    #[schemars(extend("enum" = ["text", "thinking", "redacted_thinking", "tool_use", "tool_result"]))]
+    #[schemars(extend("enum" = [
+        "text", "thinking", "redacted_thinking", "tool_use", "tool_result", "tool_reference",
+    ]))]
     r#type: String,
     text: Option<String>,
     thinking: Option<String>,
+    signature: Option<String>,
     id: Option<String>,
     name: Option<String>,
     input: Option<Value>,
     tool_use_id: Option<String>,
     content: Option<TextOrList<InputBlock>>,
     is_error: Option<bool>,
+    tool_name: Option<String>,
 }
 
 pub(super) fn read_turns(
@@ -75,7 +80,8 @@ impl Turn {
             match (block.r#type.as_str(), role) {
                 ("text", _) => texts.push(required(&param("text"), block.text)?),
                 ("thinking", Role::Assistant) => {
-                    own.reasoning.get_or_insert_default().extend(block.thinking);
+                    let omitted = block.signature.as_deref().and_then(reasoning_in);
+                    own.reasoning.get_or_insert_default().extend(omitted.or(block.thinking));
                 }
                 // Only the service that hid it can read it.
                 ("redacted_thinking", Role::Assistant) => {}
@@ -111,6 +117,9 @@ fn text_of(content: Option<TextOrList<InputBlock>>, param: &str) -> Result<Strin
     };
     let texts = blocks.into_iter().enumerate().map(|(index, block)| match block.r#type.as_str() {
         "text" => required(&format!("{param}[{index}].text"), block.text),
+        // What a search for tools has found. The model is shown every tool that the request has.
+        "tool_reference" => required(&format!("{param}[{index}].tool_name"), block.tool_name)
+            .map(|name| format!("The tool {name} can now be called.")),
         other => Err(unsupported_type(&format!("{param}[{index}]"), other, "text")),
     });
     Ok(texts.collect::<Result<Vec<_>, _>>()?.join("\n"))

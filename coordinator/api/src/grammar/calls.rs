@@ -11,6 +11,7 @@ use crate::family::{
     CallFormat, FUNCTION_CLOSE, FUNCTION_OPEN, MISTRAL_ARGUMENTS, MISTRAL_CALLS, MISTRAL_ID,
     PARAMETER_CLOSE, PARAMETER_OPEN, PYTHON_TAG,
 };
+use crate::tools::CUSTOM_INPUT;
 use crate::{ApiError, Tool, Tools};
 
 impl Writer<'_> {
@@ -80,11 +81,18 @@ impl Writer<'_> {
 
     fn call_of(&mut self, tool: &Tool) -> Result<String, ApiError> {
         let name = literal(&tool.name);
-        let arguments = || schema::embedded(schema::arguments(tool), tool.is_strict);
+        let arguments = match &tool.input {
+            _ if matches!(self.format, CallFormat::Tags { .. }) => self.parameters(tool)?,
+            Some(grammar) => {
+                let (key, input) = (literal(&literal(CUSTOM_INPUT)), self.quoted_input(grammar)?);
+                format!(r#""{{" {key} /: ?/ {input} "}}""#)
+            }
+            None => schema::embedded(schema::arguments(tool), tool.is_strict),
+        };
         // In the same lexemes as JSON's own, so that an answer in JSON can begin alike.
         let object = |key: &str| {
             let (name, key) = (literal(&name), literal(&format!(", \"{key}\": ")));
-            format!(r#""{{" "\"name\"" /: ?/ {name} {key} {} "}}""#, arguments())
+            format!(r#""{{" "\"name\"" /: ?/ {name} {key} {arguments} "}}""#)
         };
         let body = match self.format {
             CallFormat::Hermes | CallFormat::MistralList => object("arguments"),
@@ -92,11 +100,11 @@ impl Writer<'_> {
             CallFormat::MistralNamed { has_id } => {
                 let id = has_id.then(|| self.marker(MISTRAL_ID) + " /[A-Za-z0-9]{9}/");
                 let marker = self.marker(MISTRAL_ARGUMENTS);
-                format!("{name} {} {marker} {}", id.unwrap_or_default(), arguments())
+                format!("{name} {} {marker} {arguments}", id.unwrap_or_default())
             }
             CallFormat::Tags { .. } => {
                 let head = literal(&format!("{}>\n", tool.name));
-                format!("{head} {} {}", self.parameters(tool)?, literal(FUNCTION_CLOSE))
+                format!("{head} {arguments} {}", literal(FUNCTION_CLOSE))
             }
         };
         self.rule(&body)
@@ -116,13 +124,14 @@ impl Writer<'_> {
         let close = literal(&format!("\n{PARAMETER_CLOSE}"));
         let mut written = Vec::new();
         for (key, property, is_required) in all {
-            let value = match Spelling::of(property) {
-                Spelling::Text => self.text_until(ANY, PARAMETER_CLOSE, true)?,
-                Spelling::OneOf(words) => {
+            let value = match (&tool.input, Spelling::of(property)) {
+                (Some(grammar), _) => self.input_in_tags(grammar)?,
+                (None, Spelling::Text) => self.text_until(ANY, PARAMETER_CLOSE, true)?,
+                (None, Spelling::OneOf(words)) => {
                     let closed = |word| literal(&format!("{word}\n{PARAMETER_CLOSE}"));
                     self.rule(&words.into_iter().map(closed).collect::<Vec<_>>().join(" | "))?
                 }
-                Spelling::Json => {
+                (None, Spelling::Json) => {
                     let json = schema::embedded(schema::lifted(property, root), tool.is_strict);
                     format!("{} {close}", self.rule(&json)?)
                 }

@@ -41,13 +41,18 @@ impl TextModel {
         }
 
         let format = template.call_format();
-        let grammar = grammar::of(chat, format, thinking, &self.encoder)?;
+        // A budget that the answer has no room to pass is not worth a mask for every token.
+        let room = given.context - draft.tokens.prompt.len() as u32;
+        let room = settings.max_tokens.map_or(room, |asked| asked.min(room));
+        let room = room.saturating_sub(matches!(thinking, Thinking::MayBegin(_)).into());
+        let budget = chat.reasoning_budget.filter(|&budget| budget < room);
+        let grammar = grammar::of(chat, format, thinking, budget, &self.encoder)?;
         let tools: Vec<_> = chat.tools.callable().cloned().collect();
         draft.reading.calls = (!tools.is_empty()).then(|| {
             Arc::new(CallRules {
                 format,
                 tools,
-                are_enforced: grammar.is_some(),
+                are_enforced: grammar.as_ref().is_some_and(|grammar| grammar.holds_calls),
                 only_at_start: chat.format.is_some(),
                 at_most_one: chat.tools.at_most_one_call,
             })

@@ -45,6 +45,8 @@ struct ChatRequest {
     audio: Option<IgnoredAny>,
     #[schemars(skip)]
     web_search_options: Option<IgnoredAny>,
+    #[schemars(skip)]
+    moderation: Option<IgnoredAny>,
 }
 
 // All that goes into the prompt, which `/tokenize` takes too.
@@ -86,6 +88,7 @@ pub fn read_chat(body: &[u8]) -> Result<(Request, ChatReply), ApiError> {
         ("modalities", "any but text", wire.modalities.iter().flatten().any(|m| m != "text")),
         ("audio", "audio", wire.audio.is_some()),
         ("web_search_options", "web search", wire.web_search_options.is_some()),
+        ("moderation", "moderation", wire.moderation.is_some()),
     ])?;
     let max_tokens = count("max_tokens", wire.max_tokens, 1)?;
     let settings = Settings {
@@ -137,6 +140,7 @@ impl ChatFields {
             template_variables: wire.chat_template_kwargs.unwrap_or_default(),
             tools: choose(tools, wire.tool_choice)?,
             format: wire.response_format.map_or(Ok(None), |wire| wire.read("response_format"))?,
+            reasoning_budget: None,
         };
         chat.set_effort(wire.reasoning_effort);
         Ok(chat)

@@ -1,5 +1,6 @@
 //! From a conversation to tokens: shield the client's text, render the template, encode.
 
+mod concatenation;
 mod encoder;
 mod python_json;
 mod python_text;

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::value::{Kwargs, ValueKind};
+use minijinja::{Environment, Error, ErrorKind, State, Value};
 use minijinja_contrib::pycompat::unknown_method_callback;
 
 use super::python_json::python_float;
@@ -18,7 +18,11 @@ pub(super) fn install(environment: &mut Environment) {
         Some(text) => Ok(out.write_str(text)?),
         None => Ok(out.write_str(&str_of(value)?)?),
     });
-    environment.add_filter("string", str_of);
+    environment.add_filter("string", |value: &Value| match value.as_str() {
+        Some(_) => Ok(value.clone()),
+        None => str_of(value).map(Value::from),
+    });
+    environment.add_filter("join", join);
     environment.add_filter("trim", |value: &Value, among: Option<&str>| {
         let is_cut = |character| among.map_or(is_space(character), |all| all.contains(character));
         Ok::<_, Error>(str_of(value)?.trim_matches(is_cut).to_owned())
@@ -36,6 +40,25 @@ pub(super) fn install(environment: &mut Environment) {
 /// Python counts ASCII's four separators too.
 pub(super) fn is_space(character: char) -> bool {
     character.is_whitespace() || ('\x1c'..='\x1f').contains(&character)
+}
+
+/// minijinja's own, which charges for what it makes, on items that are strings already.
+fn join(
+    state: &mut State,
+    items: &Value,
+    gap: Option<Value>,
+    attribute: Option<Value>,
+    options: Kwargs,
+) -> Result<Value, Error> {
+    let gap = gap.or(options.get("d")?).map_or(Ok(String::new()), |gap| str_of(&gap))?;
+    let mut items = items.clone();
+    if let Some(attribute) = attribute.or(options.get("attribute")?) {
+        let chosen = Kwargs::from_iter([("attribute", attribute)]);
+        items = state.apply_filter("map", &[items, chosen.into()])?;
+    }
+    options.assert_all_used()?;
+    let texts = state.apply_filter("map", &[items, "string".into()])?;
+    Value::from_function(minijinja::filters::join).call(state, &[texts, gap.into()])
 }
 
 fn str_of(value: &Value) -> Result<String, Error> {

@@ -8,6 +8,7 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 use serde_json::{Map, Value as Json, json};
 
+use super::concatenation::with_python_concatenation;
 use super::python_json::tojson;
 use super::shield::{Author, Shield, restore};
 use super::{python_text, tool_notes};
@@ -32,8 +33,9 @@ pub(crate) struct Template {
 impl Template {
     pub fn new(source: &str, bos: Option<&str>, eos: Option<&str>) -> Result<Self, Error> {
         let mut environment = Environment::new();
-        environment
-            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
+        let rewritten = with_python_concatenation(&without_generation_tags(source), &syntax)?;
+        environment.set_syntax(syntax);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         python_text::install(&mut environment);
         environment.set_fuel(Some(limits::TEMPLATE_FUEL));
@@ -44,7 +46,7 @@ impl Template {
         environment.add_function("raise_exception", |message: String| {
             Err::<Value, _>(Error::new(ErrorKind::InvalidOperation, message))
         });
-        environment.add_template_owned(NAME, without_generation_tags(source))?;
+        environment.add_template_owned(NAME, rewritten)?;
         let special_tokens = [("bos_token", bos), ("eos_token", eos)]
             .into_iter()
             .filter_map(|(name, text)| Some((name, text?.to_owned())))
@@ -59,6 +61,21 @@ impl Template {
 
     /// The prompt's text, with all that the client wrote still shielded.
     pub fn render(
+        &self,
+        chat: &Conversation,
+        shield: &Shield,
+        now: u64,
+    ) -> Result<String, ApiError> {
+        // Agents put system messages between turns, and some templates allow one only at the start.
+        self.render_as_given(chat, shield, now).or_else(|error| {
+            match chat.with_one_system_message() {
+                Some(folded) => self.render_as_given(&folded, shield, now),
+                None => Err(error),
+            }
+        })
+    }
+
+    fn render_as_given(
         &self,
         chat: &Conversation,
         shield: &Shield,

@@ -210,6 +210,53 @@ fn a_message_is_streamed_block_by_block() {
 }
 
 #[test]
+fn thinking_that_is_to_be_omitted_has_no_text_and_comes_back_in_its_signature() {
+    let thinking = json!({ "type": "adaptive", "display": "omitted" });
+    let body = json!({ "messages": [says("user", "Hi")], "thinking": thinking });
+    let (whole, stream) = answer(anthropic::read_messages, body, "<think>hm</think>So");
+    let block = &whole["content"][0];
+    assert_eq!((&block["thinking"], &*joined(&stream, "/delta/thinking")), (&json!(""), ""));
+    assert_eq!(block["signature"], joined(&stream, "/delta/signature"));
+    let turn = json!({ "messages": [{ "role": "assistant", "content": whole["content"] }] });
+    let Input::Chat(again) = input(anthropic::read_messages, turn) else { panic!() };
+    assert_eq!(again.messages[0].reasoning.as_deref(), Some("hm"));
+}
+
+#[test]
+fn a_search_for_tools_and_system_messages_between_turns_suit_a_template_that_allows_none() {
+    let found = json!([{ "type": "tool_reference", "tool_name": "run" }]);
+    let body = json!({ "tools": [{ "name": "run", "defer_loading": true }], "messages": [
+        says("user", "Hi"), says("system", "One"),
+        says("assistant", "Yes?"), says("system", "Two"), says("user", "Go"),
+        { "role": "assistant", "content": [{ "type": "tool_use", "id": "a", "name": "find", "input": {} }] },
+        { "role": "user", "content": [{ "type": "tool_result", "tool_use_id": "a", "content": found }] },
+        says("system", "Three"),
+    ] });
+    let prompt = |family: Family| {
+        let (sample, (request, _)) =
+            (family.sample(), read(anthropic::read_messages, body.clone()).unwrap());
+        sample.decode(&sample.prepare_all(request).unwrap()[0].tokens.prompt)
+    };
+    let folded = prompt(Family::Mistral);
+    for part in
+        ["[INST]Hi\n\nOne[/INST]", "[INST]Two\n\nGo[/INST]", "run can now be called.\n\nThree"]
+    {
+        assert!(folded.contains(part), "{part:?} in {folded}");
+    }
+    assert!(prompt(Family::Hermes).contains("system\nTwo"));
+}
+
+#[test]
+fn a_tools_examples_are_shown_to_the_model() {
+    let tools = json!([{ "name": "run", "input_examples": [{ "code": "ls" }] }]);
+    let body = json!({ "messages": [says("user", "Hi")], "tools": tools });
+    let (sample, (request, _)) =
+        (Family::Hermes.sample(), read(anthropic::read_messages, body).unwrap());
+    let prompt = sample.decode(&sample.prepare_all(request).unwrap()[0].tokens.prompt);
+    assert!(prompt.contains(r#""input_examples": [{"code": "ls"}]"#), "{prompt}");
+}
+
+#[test]
 fn a_failure_after_the_first_byte_is_an_event_that_the_clients_raise() {
     fn last<R: Reply>(dialect: Read<R>, body: Value) -> Value {
         let (mut stream, error) = (Vec::new(), ApiError::new(ErrorKind::Internal, "It broke."));
@@ -235,6 +282,7 @@ fn what_needs_a_hosted_service_is_refused_by_name() {
     for (key, value, param) in [
         ("previous_response_id", json!("r"), "previous_response_id"),
         ("background", json!(true), "background"),
+        ("moderation", json!({}), "moderation"),
         ("truncation", json!("auto"), "truncation"),
         ("tools", json!([{ "type": "web_search" }]), "tools[0].type"),
         ("input", picture("input_image"), "input[0].content[0].type"),
@@ -244,6 +292,8 @@ fn what_needs_a_hosted_service_is_refused_by_name() {
     }
     for (key, value, param) in [
         ("tools", json!([{ "type": "web_search_20250305", "name": "w" }]), "tools[0].type"),
+        ("thread", json!({ "type": "create" }), "thread"),
+        ("compaction", json!({}), "compaction"),
         ("messages", picture("image"), "messages[0].content[0].type"),
     ] {
         let body = json!({ "messages": [says("user", "Hi")], key: value });

@@ -1,64 +1,11 @@
-//! Grammars, as llguidance itself judges them.
+//! The grammars of formats, calls and reasoning.
 
-use std::sync::Arc;
-
-use lazaret_api::FinishReason;
-use lazaret_proto::grammar::Source;
-use llguidance::api::TopLevelGrammar;
-use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
-use llguidance::{Matcher, ParserFactory};
+use lazaret_api::{FinishReason, Prepared, anthropic};
 use serde_json::{Value, json};
 
-use crate::families::{Answer, END, FAMILIES, Family, with_tools};
+use crate::families::{Answer, Family, with_tools};
+use crate::judge::{Judge, each_model};
 use crate::sample::{Dice, Sample, says};
-
-struct Judge<'a> {
-    sample: &'a Sample,
-    matcher: Matcher,
-    lark: String,
-}
-
-impl<'a> Judge<'a> {
-    fn new(sample: &'a Sample, fields: Value) -> Self {
-        let grammar = sample.prepare(fields).unwrap().tokens.grammar.unwrap();
-        let Some(Source::Lark(lark)) = grammar.source else { panic!() };
-        let added = sample.judge.get_added_tokens_decoder();
-        let count = sample.judge.get_vocab_size(true) as u32;
-        // Tokens that are only part of a character are left out.
-        let word = |id| match (added.get(&id), sample.decode(&[id])) {
-            (Some(token), text) if !token.content.trim().is_empty() => {
-                [b"\xff", text.as_bytes()].concat()
-            }
-            (_, text) if text.is_ascii() => text.into_bytes(),
-            _ => Vec::new(),
-        };
-        let words: Vec<_> = (0..count).map(word).collect();
-        let trie = TokTrie::from(&TokRxInfo::new(count, sample.encode(END)[0]), &words);
-        let tokens: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
-        let mut factory = ParserFactory::new_simple(&tokens).unwrap();
-        let parser = factory.quiet().create_parser(TopLevelGrammar::from_lark(lark.clone()));
-        let matcher = Matcher::new(parser);
-        assert_eq!(matcher.get_error(), None, "{lark}");
-        Self { sample, matcher, lark }
-    }
-
-    fn allows(&self, said: &str) -> bool {
-        let mut matcher = self.matcher.clone();
-        self.sample.encode(&format!("{said}{END}")).into_iter().all(|token| {
-            let is_allowed = matcher.compute_mask_or_eos().unwrap().is_allowed(token);
-            is_allowed && (matcher.is_stopped() || matcher.consume_token(token).is_ok())
-        })
-    }
-
-    fn holds(&self, allowed: &[&str], forbidden: &[&str]) {
-        allowed.iter().for_each(|said| assert!(self.allows(said), "{said:?} in\n{}", self.lark));
-        forbidden.iter().for_each(|said| assert!(!self.allows(said), "{said:?} in\n{}", self.lark));
-    }
-}
-
-fn each_model() -> impl Iterator<Item = (Family, Sample)> {
-    FAMILIES.into_iter().flat_map(|family| [(family, family.sample()), (family, family.spelt())])
-}
 
 fn format(schema: Value) -> Value {
     json!({ "response_format": { "type": "json_schema", "json_schema": { "name": "n", "schema": schema } } })
@@ -120,6 +67,59 @@ fn a_schema_applies_only_after_the_reasoning() {
     let mut off = format(json!({ "type": "integer" }));
     off["reasoning_effort"] = "none".into();
     Judge::new(&sample, off).holds(&["12"], &["<think></think>12"]);
+}
+
+/// `fields` are laid over a request to Anthropic's route.
+fn with_budget(sample: &Sample, budget: u32, mut fields: Value) -> Prepared {
+    fields["model"] = "m".into();
+    fields["messages"] = json!([says("user", "Hi")]);
+    fields["thinking"] = json!({ "type": "enabled", "budget_tokens": budget });
+    let (request, _) = anthropic::read_messages(fields.to_string().as_bytes()).unwrap();
+    sample.prepare_all(request).unwrap().remove(0)
+}
+
+#[test]
+fn reasoning_must_end_at_its_budget_and_what_follows_is_free() {
+    let tools = json!({ "tools": [{ "name": "run" }] });
+    for sample in [Family::Hermes.sample(), Family::Hermes.spelt()] {
+        let call = Family::Hermes.writes(&["not in its schema"]);
+        let then_a_call = format!("<think>123</think>\n\nAnd at length:\n{call}");
+        Judge::of(&sample, with_budget(&sample, 3, tools.clone())).holds(
+            &["", "No thought at all", "<think></think>", &then_a_call, &call],
+            &[
+                "<think>1234</think>",
+                "<think>1234",
+                "<think>1",
+                "<think>1</think><think>1234</think>",
+            ],
+        );
+        // Each "abc" is one token.
+        Judge::of(&sample, with_budget(&sample, 2, json!({})))
+            .holds(&["<think>abcabc</think>Hi"], &["<think>abcabcabc</think>Hi"]);
+        Judge::of(&sample, with_budget(&sample, 0, json!({})))
+            .holds(&["<think></think>Hi"], &["<think>1</think>Hi"]);
+    }
+}
+
+#[test]
+fn a_budget_holds_before_a_schema_and_where_the_tags_are_no_tokens() {
+    let sample = Sample::byte_level("a{{ '[THINK]' if must_think }}");
+    let mut fields = json!({ "output_format": { "schema": { "type": "integer" } } });
+    Judge::of(&sample, with_budget(&sample, 3, fields.clone()))
+        .holds(&["7", "[THINK]123[/THINK]7"], &["[THINK]1234[/THINK]7"]);
+    fields["chat_template_kwargs"] = json!({ "must_think": true });
+    Judge::of(&sample, with_budget(&sample, 10, fields))
+        .holds(&["1[/THINK]7", "1234567890[/THINK]7"], &["1234567890+[/THINK]7", "1[/THINK]seven"]);
+}
+
+#[test]
+fn a_budget_that_cannot_be_passed_needs_no_grammar() {
+    let grammar = |sample: Sample, max_tokens: u32| {
+        with_budget(&sample, 9, json!({ "max_tokens": max_tokens })).tokens.grammar
+    };
+    assert!(grammar(Family::Hermes.sample(), 11).is_some());
+    assert_eq!(grammar(Family::Hermes.sample(), 10), None);
+    assert_eq!(grammar(Family::Llama.sample(), 11), None);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use lazaret_api::{
 use serde_json::{Value, json};
 
 use crate::families::{FAMILIES, Family, with_tools};
-use crate::sample::{Dice, says};
+use crate::sample::{Dice, Sample, says};
 
 /// The first also serves as a completion, as texts to embed and as tokens to spell.
 fn bodies() -> [Value; 3] {
@@ -104,6 +104,22 @@ fn each_limit_is_refused_by_name() {
     }
     let values = format!(r#"{{"tools": [{}0]}}"#, "0,".repeat(limits::JSON_VALUES));
     assert_eq!(openai::read_chat(values.as_bytes()).unwrap_err().kind, ErrorKind::TooLarge);
+}
+
+#[test]
+fn schemas_that_are_each_within_their_limit_may_still_make_too_large_a_grammar() {
+    let sample = Sample::byte_level("a{# tools <tool_call> #}");
+    let schema = json!({ "description": "x".repeat(limits::SCHEMA_BYTES - 100) });
+    let tools = |count: usize| {
+        let tool =
+            |n: usize| json!({ "function": { "name": n.to_string(), "parameters": schema } });
+        json!({ "tools": Value::from_iter((0..count).map(tool)), "tool_choice": "required" })
+    };
+    let most = limits::GRAMMAR_BYTES / limits::SCHEMA_BYTES;
+    assert!(sample.prepare(tools(most - 1)).is_ok());
+    let error = sample.refusal(tools(most + 1));
+    assert!(error.message.contains("as a grammar and the limit is 4194304"), "{error}");
+    assert_eq!(error.param.as_deref(), Some("tools"));
 }
 
 #[test]

@@ -3,10 +3,12 @@
 #![cfg(test)]
 
 mod calls;
+mod custom_tools;
 mod dialects;
 mod families;
 mod grammars;
 mod hostile;
+mod judge;
 mod output;
 mod plain;
 mod prompts;

@@ -123,6 +123,22 @@ fn a_template_has_what_transformers_gives_it() {
 }
 
 #[test]
+fn a_template_with_too_long_a_chain_of_operators_is_refused_before_it_can_fill_the_stack() {
+    let chain =
+        |link: &str, links| Sample::byte_level(&format!("{{{{ 'a'{} }}}}", link.repeat(links)));
+    for link in ["~''", "+''", "|trim", "[0]"] {
+        assert!(chain(link, 100_000).refusal(json!({})).message.contains("operators"));
+    }
+    assert!(chain("~''", 399).prepare(json!({})).is_ok());
+    let branches = |count| {
+        let rest = "{% elif 0 %}".repeat(count);
+        Sample::byte_level(&format!("{{% if 1 %}}a{rest}{{% endif %}}").repeat(2))
+    };
+    assert!(branches(100_000).refusal(json!({})).message.contains("elifs"));
+    assert!(branches(390).prepare(json!({})).is_ok());
+}
+
+#[test]
 fn a_template_that_objects_or_never_ends_is_an_error() {
     let objects = Sample::byte_level("{{ raise_exception('Roles must alternate') }}");
     assert!(objects.refusal(json!({})).message.contains("Roles must alternate"));

@@ -62,6 +62,32 @@ async fn a_silent_stream_gets_comments_and_is_not_to_be_buffered() {
     assert_eq!(streamed_text(&response.chunks().await, 0), "late");
 }
 
+#[test]
+fn a_stream_goes_on_for_as_long_as_a_large_prompt_takes_to_prepare() {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.max_blocking_threads(1).enable_all().build().unwrap().block_on(async {
+        let server = Server::start().await;
+        let mut node = Puppet::ready(&server, "a").await;
+        let response = server.chat(json!({ "stream": true }));
+        let call = node.accept().await;
+        let mut response = response.await.unwrap();
+        response.chunk().await.unwrap();
+
+        // The only thread for slow work is taken, so the prompt takes as long as the test likes.
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || released.recv());
+        let messages = json!([{ "role": "user", "content": "x".repeat(1 << 20) }]);
+        let large = server.chat(json!({ "messages": messages }));
+        for _ in 0..80 {
+            call.say("a");
+            assert_eq!(streamed_text(&[response.chunk().await.unwrap()], 0), "a");
+        }
+        assert!(!large.is_finished());
+        drop(release);
+        assert_eq!(large.await.unwrap().json().await["error"]["code"], "context_length_exceeded");
+    });
+}
+
 #[tokio::test]
 async fn the_work_stops_when_the_client_leaves_before_any_token() {
     let server = Server::start().await;

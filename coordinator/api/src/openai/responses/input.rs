@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tools::{CUSTOM_INPUT, full_name};
+use super::tools::full_name;
 use crate::openai::messages::{Part, read_role, text_of};
+use crate::tools::CUSTOM_INPUT;
 use crate::wire::{TextOrList, required, some_within, unsupported_type};
 use crate::{ApiError, Message, Role, ToolCall, limits};
 

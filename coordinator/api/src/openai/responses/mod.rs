@@ -52,6 +52,8 @@ struct ResponsesRequest {
     include: Option<Vec<String>>,
     #[schemars(skip)]
     top_logprobs: Option<u32>,
+    #[schemars(skip)]
+    moderation: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,6 +86,7 @@ pub fn read_responses(body: &[u8]) -> Result<(Request, ResponsesReply), ApiError
         ("truncation", "cutting the input", wire.truncation.iter().any(|how| how != "disabled")),
         ("include", logprobs, wire.include.iter().flatten().any(|what| what.ends_with("logprobs"))),
         ("top_logprobs", logprobs, wire.top_logprobs > Some(0)),
+        ("moderation", "moderation", wire.moderation.is_some()),
     ])?;
     let max_tokens = count("max_output_tokens", wire.max_output_tokens, 1)?;
     let settings = Settings { max_tokens, ..SamplingFields::read(body)? };
@@ -94,6 +97,7 @@ pub fn read_responses(body: &[u8]) -> Result<(Request, ResponsesReply), ApiError
         template_variables: wire.chat_template_kwargs.unwrap_or_default(),
         tools: choose(Tools::new(offered, wire.parallel_tool_calls)?, wire.tool_choice.clone())?,
         format: format.map_or(Ok(None), |format| format.read("text.format"))?,
+        reasoning_budget: None,
     };
     chat.set_effort(wire.reasoning.and_then(|reasoning| reasoning.effort));
     let echoed = Echoed {

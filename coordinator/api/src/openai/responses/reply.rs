@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::tools::{CUSTOM_INPUT, Origin, Origins};
+use super::tools::{Origin, Origins};
 use crate::openai::chat_reply::CompletionDetails;
 use crate::openai::error_body;
+use crate::tools::CUSTOM_INPUT;
 use crate::wire::{Block, BlockKind, Blocks, json_bytes, write_event};
 use crate::{ApiError, Event, FinishReason, Header, Reply, Usage};
 

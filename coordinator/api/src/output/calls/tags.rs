@@ -94,10 +94,13 @@ impl TagsCall {
 
 impl Parameter {
     fn begin(function: &str, key: &str, rules: &CallRules, parts: &mut Parts) -> Self {
-        let root = rules.tool(function).map_or(&Value::Null, |tool| tool.parameters());
+        let tool = rules.tool(function);
+        let root = tool.map_or(&Value::Null, |tool| tool.parameters());
         let schema = property(root, key);
         let types = Types::of(schema, root);
-        let is_json = rules.are_enforced && Spelling::of(schema) == Spelling::Json;
+        let is_quoted =
+            tool.and_then(|tool| tool.input.as_ref()).is_some_and(|it| it.needs_quotes());
+        let is_json = rules.are_enforced && (is_quoted || Spelling::of(schema) == Spelling::Json);
         let is_string = types.is_only_string() && !is_json;
         if is_string {
             parts.arguments("\"");
