@@ -5,9 +5,11 @@
 mod audits;
 mod client;
 mod failover;
+mod flags;
 mod incidents;
 mod joining;
 mod operating;
 mod puppet;
 mod routes;
+mod stores;
 mod streams;

@@ -1,0 +1,100 @@
+//! When nodes are given the fleet's rules, and what they are sent until they have them.
+
+use lazaret_proto::{Device, Kernel, ModelState, Orders};
+use lazaret_server::operator::{Action, Amendment, Author, Engine, Limits, Proposal, Selector};
+use serde_json::json;
+use tokio::task::JoinHandle;
+
+use crate::client::Server;
+use crate::puppet::Puppet;
+
+const KERNEL: &str = "decode_split";
+
+/// It waits for nodes that the test has yet to move, so it runs beside the test.
+fn set_off(server: &Server, kernel: &str, engine: Option<Engine>) -> JoinHandle<()> {
+    let selector = Selector { engine, ..Selector::default() };
+    let action = Action::Set { kernel: kernel.into(), on: false, selector };
+    let amendment = Amendment { action, author: Author::default(), dry_run: false };
+    let client = lazaret_server::operator::Client::new(&server.url);
+    tokio::task::spawn_blocking(move || drop(client.amend_flags(&amendment).unwrap()))
+}
+
+async fn joined(server: &Server, name: &str, engine: &str) -> Puppet {
+    let mut node = Puppet::new(name).await;
+    let device = Device { class: "class".into(), engine: engine.into(), ..Device::default() };
+    node.model.device = Some(device);
+    node.model.kernels.insert(KERNEL.into(), Kernel { on: true, ..Kernel::default() });
+    node.join(server).await.unwrap();
+    node.report(ModelState::Ready);
+    node
+}
+
+fn obey(node: &mut Puppet, orders: &Orders) {
+    for rule in &orders.rules {
+        node.model.kernels.entry(rule.kernel.clone()).or_default().on = rule.on;
+    }
+    node.model.health.get_or_insert_default().generation = orders.generation;
+    node.report(ModelState::Ready);
+}
+
+#[tokio::test]
+async fn a_new_node_gets_no_request_until_it_has_the_fleets_flags() {
+    let server = Server::start().await;
+    set_off(&server, KERNEL, None).await.unwrap();
+    let mut node = joined(&server, "a", "native").await;
+    let orders = node.is_ordered(|orders| !orders.rules.is_empty()).await;
+    assert_eq!(server.chat(json!({})).await.unwrap().status, 503);
+    let flags = server.operate(|client| client.flags(&Selector::default())).await.unwrap();
+    assert!(flags.iter().find(|flag| flag.kernel == KERNEL).unwrap().nodes[0].pending);
+    obey(&mut node, &orders);
+    server.shows("a", "/state", "healthy").await;
+}
+
+#[tokio::test]
+async fn nodes_that_a_change_restarts_get_it_one_at_a_time() {
+    let server = Server::start().await;
+    let mut nodes = Vec::new();
+    for name in ["a", "b", "c"] {
+        nodes.push(joined(&server, name, "llama-server").await);
+        server.shows(name, "/state", "healthy").await;
+    }
+    let [a, b, c] = &mut nodes[..] else { unreachable!() };
+    let first = set_off(&server, "any_substring", Some(Engine::LlamaServer));
+    a.is_ordered(|orders| orders.generation == 1).await;
+    let second = set_off(&server, "another", Some(Engine::LlamaServer));
+    let orders = a.is_ordered(|orders| orders.generation == 2).await;
+    obey(a, &orders);
+
+    // Had they been sent anything before their turns, it would have been the first change alone.
+    assert_eq!(b.is_ordered(|orders| orders.generation > 0).await, orders);
+    b.leave(&server).await;
+    assert_eq!(c.is_ordered(|orders| orders.generation > 0).await, orders);
+    obey(c, &orders);
+    first.await.and(second.await).unwrap();
+}
+
+#[tokio::test]
+async fn a_node_that_is_qualifying_is_spared_and_one_that_cannot_is_named() {
+    let server = Server::start().await;
+    let (_a, mut b) = (joined(&server, "a", "").await, joined(&server, "b", "").await);
+    server.shows("a", "/state", "healthy").await;
+    server.shows("b", "/state", "healthy").await;
+    let (selector, limits, author) = (Selector::default(), Limits::default(), Author::default());
+    let proposal = Proposal { kernel: KERNEL.into(), on: false, selector, limits, author };
+    server.operate(move |client| client.start_rollout(&proposal)).await.unwrap();
+    crate::client::soon(async {
+        let look =
+            || server.operate(|client| client.rollouts().unwrap()[0].tracks[0].reason.clone());
+        while look().await
+            != "a is qualifying it, again: its build cannot qualify kernels: upgrade it"
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    })
+    .await;
+    for prompt in ["one", "two", "three"] {
+        let answer = server.chat(json!({ "messages": [{ "role": "user", "content": prompt }] }));
+        b.accept().await.finish();
+        assert_eq!(answer.await.unwrap().status, 200);
+    }
+}
