@@ -2,6 +2,7 @@
 
 use std::env::{home_dir, var_os};
 use std::io::{Write, stdout};
+use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -32,6 +33,12 @@ pub struct CoordinatorOptions {
     /// Where clients and nodes reach it; port 0 takes any that is free
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
+    /// The host of --listen, as llama-server takes it
+    #[arg(long, conflicts_with = "listen")]
+    host: Option<String>,
+    /// Its port
+    #[arg(long, conflicts_with = "listen")]
+    port: Option<u16>,
     /// Listens off loopback, where anyone who can reach it can use the models or join a node
     #[arg(long)]
     allow_unauthenticated_network: bool,
@@ -44,12 +51,23 @@ pub struct CoordinatorOptions {
 }
 
 impl CoordinatorOptions {
+    fn address(&self) -> String {
+        let (host, port) = self.listen.rsplit_once(':').unwrap_or_default();
+        let port = self.port.map_or(port.to_owned(), |port| port.to_string());
+        match self.host.as_deref() {
+            None if self.port.is_none() => self.listen.clone(),
+            Some(host) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
+            given => format!("{}:{port}", given.unwrap_or(host)),
+        }
+    }
+
     pub async fn bind(self, data_dir: Option<PathBuf>) -> anyhow::Result<Coordinator> {
         start(self.config(embedded(data_dir)?)).await
     }
 
     fn config(self, data: Data) -> Config {
-        let Self { listen, allow_unauthenticated_network, node_timeout, audit_share } = self;
+        let listen = self.address();
+        let Self { allow_unauthenticated_network, node_timeout, audit_share, .. } = self;
         let mut config =
             Config { allow_unauthenticated_network, data, audit_share, ..Config::new(listen) };
         config.patience.silence = Duration::from_secs(node_timeout);

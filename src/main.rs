@@ -5,6 +5,7 @@ mod check;
 mod coordinator;
 mod drill;
 mod engine;
+mod engine_options;
 mod etcd_options;
 mod flags;
 mod grammar_trial;
@@ -18,6 +19,7 @@ mod remote;
 mod rollout;
 mod scope;
 mod serve;
+mod spellings;
 mod store;
 
 use std::process::ExitCode;
@@ -86,7 +88,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(spellings::respell(std::env::args_os()));
     match process::start_logging().and_then(|()| cli.command.run()) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, `head` for one, has had enough of it.

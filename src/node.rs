@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long)]
     name: Option<String>,
     /// A .gguf file, a folder of safetensors or a hub name (owner/repo[:QUANT]); may be repeated
-    #[arg(long)]
+    #[arg(short, long)]
     model: Vec<String>,
     /// Where it takes coordinators' calls [default: any loopback port, or 0.0.0.0:8081 if a
     /// coordinator is on another machine]

@@ -9,17 +9,19 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::Args;
 use lazaret_backend::{Flags, KvRequest};
+use lazaret_llama_server::{Dispatch, Place};
 use lazaret_loader::{DeviceChoice, Options, default_name};
 use lazaret_model::RopeOverride;
 use lazaret_server::operator::Label;
 use lazaret_worker::{Config, ServedModel};
 
+use crate::engine_options::EngineOptions;
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Node options")]
 pub struct NodeOptions {
-    /// Where the model runs: auto, cpu, vulkan or vulkan:N
-    #[arg(long, default_value = "auto")]
-    device: DeviceChoice,
+    #[command(flatten)]
+    pub engine: EngineOptions,
     /// Turns a kernel on or off; may be repeated
     #[arg(long, value_name = "NAME=on|off")]
     kernel: Vec<String>,
@@ -30,11 +32,11 @@ pub struct NodeOptions {
     #[arg(long, value_name = "NAME")]
     alias: Vec<String>,
     /// Threads for a model on the CPU [default: one for each core]
-    #[arg(long, value_name = "N")]
+    #[arg(short, long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// The most tokens in one request, prompt and answer together [default: the model's own, or as
     /// many as fit]
-    #[arg(long, value_name = "N")]
+    #[arg(short, long, value_name = "N")]
     ctx_size: Option<NonZeroUsize>,
     /// The tokens that the KV cache holds for all requests together [default: by the memory free]
     #[arg(long, value_name = "N")]
@@ -86,18 +88,42 @@ impl NodeOptions {
         self.data_dir.clone().or(state.map(|state| state.join("lazaret")))
     }
 
+    /// For a command that runs the native engine in its own process.
     pub fn load(&self) -> anyhow::Result<Options> {
-        let mut flags = Flags::default();
-        self.kernel.iter().try_for_each(|setting| flags.apply(setting))?;
+        ensure!(
+            self.engine.is_native(),
+            "this command runs the native engine only: llama.cpp has llama-bench for its own"
+        );
+        Ok(self.either_engine()?.0)
+    }
+
+    fn either_engine(&self) -> anyhow::Result<(Options, Option<lazaret_llama_server::Options>)> {
+        let mut options = self.common();
+        let lane = (!self.engine.is_native()).then(|| self.engine.lane(&options)).transpose()?;
+        for setting in &self.kernel {
+            match lane.as_ref().is_some_and(|lane| lane.device.is_hrx()) {
+                true => Dispatch::apply(&mut options.flags, setting)?,
+                false => options.flags.apply(setting)?,
+            }
+        }
+        match &lane {
+            None => options = self.engine.native(options)?,
+            // A node that is told to use the CPU waits for no GPU.
+            Some(lane) if lane.device == Place::Cpu => options.device = DeviceChoice::Cpu,
+            Some(_) => {}
+        }
+        Ok((options, lane))
+    }
+
+    fn common(&self) -> Options {
         let (context, tokens) = (self.ctx_size.map(Into::into), self.kv_tokens.map(Into::into));
-        Ok(Options {
-            device: self.device,
-            flags,
+        Options {
             threads: self.threads.map(Into::into),
             kv: KvRequest { context, tokens },
             rope_scaling: self.rope_scaling,
             chat_template: self.chat_template.clone(),
-        })
+            ..Options::default()
+        }
     }
 
     /// Takes out each `--kernel` that is only a name, which must be that of a tuned kernel.
@@ -127,12 +153,14 @@ impl NodeOptions {
             let name = self.alias.get(index).cloned().unwrap_or_else(|| default_name(&model));
             ServedModel { name, model }
         });
+        let (options, llama_server) = self.either_engine()?;
         Ok(Config {
             name: name.into(),
             labels: Label::collect(&self.label)?,
             models: served.collect(),
             join,
-            options: self.load()?,
+            options,
+            llama_server,
             step_timeout: self.step_timeout(),
             data_dir: self.data_dir(),
             allow_drills: self.allow_drills,

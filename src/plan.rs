@@ -1,13 +1,16 @@
 //! `lazaret plan`
 
+use std::fmt::Display;
 use std::io::{Write, stdout};
 
 use anyhow::Context;
 use lazaret_backend::Plan;
 use lazaret_check::PlanReport;
 use lazaret_loader::{Hashes, Target, fetch};
+use lazaret_worker::LanePlan;
 
 use crate::node_options::NodeOptions;
+use crate::process::block_on;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,15 +24,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let options = args.options.load()?;
+    let config = args.options.config(None, vec![args.model.clone()], Vec::new())?;
+    if let Some(lane) = config.llama_server.clone() {
+        let plan = block_on(async { Ok(LanePlan::new(&args.model, lane, &config).await?) })?;
+        return show(&plan, args.json);
+    }
+    let options = config.options;
     let model = options.read(&fetch(&args.model)?)?;
     let device = Target::choose(options.device)?.device;
     let plan = Plan::new(&model.graph, &device, &options.flags);
     let hashes = Hashes::new(&model).context("cannot hash this program")?;
     let hash = hashes.plan(&model.graph, &device, &plan);
-    let report = PlanReport::new(&model.graph, &device, &plan, hash);
-    match args.json {
-        true => writeln!(stdout(), "{}", serde_json::to_string_pretty(&report)?)?,
+    show(&PlanReport::new(&model.graph, &device, &plan, hash), args.json)
+}
+
+fn show(report: &(impl Display + serde::Serialize), json: bool) -> anyhow::Result<()> {
+    match json {
+        true => writeln!(stdout(), "{}", serde_json::to_string_pretty(report)?)?,
         false => write!(stdout(), "{report}")?,
     }
     Ok(())

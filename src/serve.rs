@@ -14,8 +14,11 @@ use crate::process::{block_on, stop_signal};
 #[derive(clap::Args)]
 pub struct Args {
     /// A .gguf file, a folder of safetensors or a hub name (owner/repo[:QUANT])
-    #[arg(value_name = "MODEL", required = true)]
+    #[arg(value_name = "MODEL", required_unless_present = "model")]
     models: Vec<String>,
+    /// The same, as llama-server takes it
+    #[arg(short, long, value_name = "MODEL")]
+    model: Vec<String>,
     #[command(flatten)]
     coordinator: CoordinatorOptions,
     /// How many nodes to run, each with its own engine for every model
@@ -26,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.options.config(None, args.models, Vec::new())?;
+    let config = args.options.config(None, [args.models, args.model].concat(), Vec::new())?;
     block_on(async {
         let stop = stop_signal()?;
         let coordinator = args.coordinator.bind(args.options.data_dir.clone()).await?;

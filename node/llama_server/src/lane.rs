@@ -1,13 +1,12 @@
 //! Requests on their way through the servers, and the watch that is kept on those.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lazaret_backend::{BackendKind, Capacity, Flags, Limits, PAGE_TOKENS, PlanHash, Sampled};
+use lazaret_backend::{BackendKind, Capacity, Flags, Limits, PAGE_TOKENS, PlanHash, Role, Sampled};
 use lazaret_check::Drill;
-use lazaret_engine::{Event, Load, Refusal, Request, RequestId};
+use lazaret_engine::{Event, Load, Refusal, Request, RequestId, StepTime};
 use lazaret_grammar::Compiler;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
@@ -38,16 +37,10 @@ pub enum Command {
 
 pub enum News {
     /// It comes at every tick while there is work, since the lane tells a hang itself.
-    Progress(Vec<(RequestId, Event)>, Load, Option<Step>),
+    Progress(Vec<(RequestId, Event)>, Load, Option<StepTime>),
     Bound(PlanHash),
     /// How many hand-overs have been proven, and how many have failed.
     HandOvers(u64, u64),
-}
-
-/// The server's time for one generating step, and each stream's position in it.
-pub struct Step {
-    pub took: Duration,
-    pub spans: Vec<(RequestId, Range<usize>)>,
 }
 
 struct Running {
@@ -74,7 +67,7 @@ pub struct Lane {
     serials: u64,
     notes: (UnboundedSender<Letter>, UnboundedReceiver<Letter>),
     events: Vec<(RequestId, Event)>,
-    step: Option<Step>,
+    step: Option<StepTime>,
     /// Flags that wait for the servers to drain, and until when.
     bindings: Vec<(Flags, Instant)>,
     drills: Vec<Drill>,
@@ -308,7 +301,7 @@ impl Lane {
         });
         let spans: Vec<_> = spans.collect();
         if spans[0].0 == id {
-            self.step = took.map(|took| Step { took, spans });
+            self.step = took.map(|took| StepTime { role: Role::Generated, took, spans });
         }
         Ok(())
     }

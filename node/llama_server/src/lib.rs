@@ -27,7 +27,7 @@ mod slots;
 
 pub use dispatch::{DECODE_SPLIT, DISABLE_DISPATCH, Dispatch, DispatchError, ONEBIT_DECODE_SPLIT};
 pub use failure::{Cause, Failure};
-pub use lane::{Command, Lane, News, Step};
+pub use lane::{Command, Lane, News};
 pub use options::{CLAIM_HOST_BUFFERS, ENGINE, Options, Place};
 pub use process::LONGEST_ENDING;
 pub use setup::Setup;

@@ -28,6 +28,8 @@ const QUESTION_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Setup {
     pub(crate) options: Options,
     pub device: Device,
+    /// The program's own account of its version.
+    pub build: String,
     /// False if no GPU does any of the work.
     pub hardware: bool,
     /// Why `auto` came to the CPU, if it did.
@@ -116,7 +118,17 @@ impl Setup {
             name,
         };
         let (model, content) = Default::default();
-        Self { options, device, hardware, cpu_fallback, context: 0, slots: 0, model, content }
+        Self {
+            build: version.into(),
+            options,
+            device,
+            hardware,
+            cpu_fallback,
+            context: 0,
+            slots: 0,
+            model,
+            content,
+        }
     }
 
     /// The decoding half, then the one for prompts if there is one.

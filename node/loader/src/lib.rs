@@ -3,6 +3,7 @@
 
 mod choice;
 mod hashes;
+mod layers;
 mod name;
 mod target;
 
@@ -10,12 +11,13 @@ use std::path::{Path, PathBuf};
 
 pub use choice::{DeviceChoice, UnknownDevice};
 pub use hashes::Hashes;
+pub use layers::GpuLayers;
 use lazaret_backend::{Flags, KvRequest};
 use lazaret_hub::{HubError, ProgressBar};
-use lazaret_model::{LoadOptions, Model, ModelError, RopeOverride};
+use lazaret_model::{Card, Description, LoadOptions, Model, ModelError, RopeOverride};
 pub use name::default_name;
 use serde::{Deserialize, Serialize};
-pub use target::Target;
+pub use target::{CPU_STEP_TIMEOUT, GPU_STEP_TIMEOUT, Target};
 
 /// How to load a model, whichever it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,10 +39,20 @@ pub fn fetch(model: &str) -> Result<PathBuf, HubError> {
 impl Options {
     pub fn read(&self, path: &Path) -> Result<Model, ModelError> {
         let mut model = Model::open(path, &LoadOptions { rope_scaling: self.rope_scaling })?;
-        if let Some(template) = &self.chat_template {
-            model.card.chat_template = Some(template.clone());
-            model.card.tool_chat_template = None;
-        }
+        self.amend(&mut model.card);
         Ok(model)
+    }
+
+    /// For an engine that reads the weights itself.
+    pub fn describe(&self, path: &Path) -> Result<Description, ModelError> {
+        let mut model = Description::read(path)?;
+        self.amend(&mut model.card);
+        Ok(model)
+    }
+
+    fn amend(&self, card: &mut Card) {
+        if let Some(template) = &self.chat_template {
+            (card.chat_template, card.tool_chat_template) = (Some(template.clone()), None);
+        }
     }
 }

@@ -12,10 +12,10 @@ use tracing::{info, warn};
 use crate::{DeviceChoice, Options};
 
 /// A GPU's step takes under a second, but a driver may compile a kernel on the way.
-const GPU_STEP_TIMEOUT: Duration = Duration::from_secs(30);
+pub const GPU_STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A chunk of a large model's prompt can take minutes on a few busy cores.
-const CPU_STEP_TIMEOUT: Duration = Duration::from_secs(600);
+pub const CPU_STEP_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The device that a [`DeviceChoice`] comes to on this machine.
 #[derive(Clone, Debug)]

@@ -50,6 +50,9 @@ pub fn run_engine() -> io::Result<()> {
     })?;
 
     let node = Node(Arc::new(Mutex::new(node)));
+    if let Some(options) = &launch.llama_server {
+        return crate::llama_server::run(options, &launch, commands, &|news| node.tell(news));
+    }
     match load(&launch, &node) {
         Ok((mut loaded, ready)) => {
             node.tell(&FromEngine::Ready(Box::new(ready)))?;
@@ -80,7 +83,7 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
     let options = &launch.options;
     let model = options.read(&launch.path).map_err(|e| LoadFailure::Files(e.to_string()))?;
     let (graph, node) = (model.graph.clone(), node.clone());
-    let tokenizer = convert::tokenizer(&model);
+    let tokenizer = convert::tokenizer(&model.card, graph.vocab);
     // Not a scoped thread: a model that does not fit is refused without waiting for its hash.
     let hashing = thread::spawn(move || {
         let hashes = Hashes::new(&model)?;

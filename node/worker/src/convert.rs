@@ -7,7 +7,8 @@ use lazaret_engine::{
     Compiler, EngineFault, Event, Finish, Grammar, Load, Refusal, Request, Scheduler, Scoring,
     Tokenizer, Trials,
 };
-use lazaret_model::Model;
+use lazaret_llama_server::{Cause, Failure};
+use lazaret_model::Card;
 use lazaret_proto::generate_reply::End;
 use lazaret_proto::grammar::Source;
 use lazaret_proto::{self as proto, FaultKind, RefusalKind};
@@ -67,9 +68,9 @@ pub(crate) fn compiler(tokenizer: Tokenizer) -> Compiler {
     trials.into_iter().fold(tokenizer.into(), Compiler::with_trials)
 }
 
-pub(crate) fn tokenizer(model: &Model) -> Tokenizer {
-    let end_tokens = model.card.end_tokens.iter().copied().map(TokenId).collect();
-    Tokenizer { json: model.card.tokenizer_json.clone(), end_tokens, vocab: model.graph.vocab }
+pub(crate) fn tokenizer(card: &Card, vocab: usize) -> Tokenizer {
+    let end_tokens = card.end_tokens.iter().copied().map(TokenId).collect();
+    Tokenizer { json: card.tokenizer_json.clone(), end_tokens, vocab }
 }
 
 pub(crate) fn update(event: Event) -> Update {
@@ -133,6 +134,17 @@ pub(crate) fn load_failure(from: &LoadFailure) -> proto::Fault {
         LoadFailure::Device(LoadError::NoDevice(_)) => FaultKind::DeviceLost,
         LoadFailure::Device(LoadError::DoesNotFit { .. }) => FaultKind::OutOfMemory,
         LoadFailure::Device(LoadError::Unsupported(_)) | LoadFailure::Files(_) => FaultKind::Crash,
+        LoadFailure::Lane(failure) => return lane_failure(failure),
+    };
+    fault(kind, from)
+}
+
+pub(crate) fn lane_failure(from: &Failure) -> proto::Fault {
+    let kind = match from.cause {
+        Cause::DeviceLost | Cause::NoDevice => FaultKind::DeviceLost,
+        Cause::Nan => FaultKind::Nan,
+        Cause::Hang => FaultKind::Hang,
+        Cause::Crash | Cause::Killed | Cause::Unusable => FaultKind::Crash,
     };
     fault(kind, from)
 }
@@ -183,8 +195,15 @@ pub(crate) fn load(load: Load, limits: &Limits) -> proto::Load {
 }
 
 pub(crate) fn device(device: &Device) -> proto::Device {
-    let Device { id, name, class, .. } = device.clone();
-    proto::Device { id, name, class, engine: "native".into() }
+    let Device { id, name, class, backend, .. } = device.clone();
+    let engine = if backend.keeps_bits() { "native" } else { lazaret_llama_server::ENGINE };
+    proto::Device { id, name, class, engine: engine.into() }
+}
+
+/// What is known of a llama-server's device before it loads, for the fleet's rules to match.
+pub(crate) fn lane(options: &lazaret_llama_server::Options) -> proto::Device {
+    let engine = lazaret_llama_server::ENGINE.into();
+    proto::Device { id: options.device.id(), engine, ..Default::default() }
 }
 
 #[cfg(test)]

@@ -18,6 +18,8 @@ mod home;
 mod job;
 mod join;
 mod kernel_log;
+mod lane_plan;
+mod llama_server;
 mod messages;
 mod meter;
 mod node;
@@ -33,5 +35,6 @@ mod supervisor;
 
 pub use check::{Checker, Testbed};
 pub use child::run_engine;
+pub use lane_plan::LanePlan;
 pub use node::{Config, NodeError, ServedModel, run};
 pub use process::ENGINE_COMMAND;

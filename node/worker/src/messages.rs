@@ -19,6 +19,7 @@ use crate::Config;
 pub(crate) struct Launch {
     pub path: PathBuf,
     pub options: Options,
+    pub llama_server: Option<lazaret_llama_server::Options>,
     /// By default, what suits the device.
     pub step_timeout: Option<Duration>,
     pub allow_drills: bool,
@@ -33,6 +34,7 @@ impl Launch {
         Self {
             path: model.into(),
             options: config.options.clone(),
+            llama_server: config.llama_server.clone(),
             step_timeout: config.step_timeout,
             allow_drills: config.allow_drills,
             needs_gpu: false,
@@ -74,9 +76,13 @@ pub(crate) enum FromEngine {
     Dispatched(BTreeMap<String, u64>),
     Bound(PlanHash),
     Refused(RequestId, Refusal),
+    /// One of the engine's own checks, and its state in words.
+    Checked(String, String),
     /// Its last message, as is `Failed`.
     CannotLoad(LoadFailure),
     Failed(EngineFault),
+    /// The same, from the llama-server lane.
+    LaneFailed(lazaret_llama_server::Failure),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -124,4 +130,6 @@ pub(crate) enum LoadFailure {
     Files(String),
     #[error(transparent)]
     Device(#[from] LoadError),
+    #[error(transparent)]
+    Lane(#[from] lazaret_llama_server::Failure),
 }

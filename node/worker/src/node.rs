@@ -51,6 +51,8 @@ pub struct Config {
     /// The `HOST[:PORT]` that coordinators are to dial, if it is not where the node listens.
     pub advertise: Option<String>,
     pub options: Options,
+    /// With none, the engine is the native one.
+    pub llama_server: Option<lazaret_llama_server::Options>,
     /// By default, what suits the device.
     pub step_timeout: Option<Duration>,
     /// With none, nothing is kept across restarts.

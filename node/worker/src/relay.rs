@@ -202,6 +202,15 @@ impl Supervisor {
                 session.take_plan(plan_hash);
                 self.publish();
             }
+            Ok(FromEngine::Checked(name, state)) => {
+                self.chart.checks.insert(name, state);
+                self.publish();
+            }
+            Ok(FromEngine::LaneFailed(failure)) => {
+                let from_outside = failure.cause == lazaret_llama_server::Cause::Killed;
+                let fault = convert::lane_failure(&failure);
+                return Err(Halt::Fault(Box::new(Finding { fault, charge: None, from_outside })));
+            }
             Ok(FromEngine::Failed(fault)) => {
                 return Err(Halt::fault(convert::engine_fault(&fault)));
             }

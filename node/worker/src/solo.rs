@@ -79,6 +79,7 @@ impl Solo {
                 Ok(FromEngine::Dispatched(counts)) => session.take_dispatches(counts),
                 Ok(FromEngine::Bound(plan)) => session.take_plan(plan),
                 Ok(FromEngine::Refused(_, why)) => return Err(why.to_string()),
+                Ok(FromEngine::LaneFailed(failure)) => return Err(failure.to_string()),
                 Ok(FromEngine::Failed(fault)) => return Err(fault.to_string()),
                 Ok(_) => {}
                 Err(error) => return Err(process.crash(error).await.0.detail),

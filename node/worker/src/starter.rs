@@ -50,6 +50,7 @@ impl Starter {
         contents: watch::Sender<Option<Arc<Contents>>>,
     ) -> Self {
         let launch = Launch::new(model, config);
+        report.update(|status| status.device = config.llama_server.as_ref().map(convert::lane));
         Self { report, contents, launch, timeout: LEAST_RESTART_TIMEOUT, back_off: Duration::ZERO }
     }
 

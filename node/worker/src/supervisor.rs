@@ -114,7 +114,7 @@ pub(crate) async fn supervise(
 ) -> Result<(), NodeError> {
     let name = starter.report.read(|status| status.name.clone());
     let journal = home.journal(&name);
-    let chart = Chart::open(name, config.options.flags.clone(), journal);
+    let chart = Chart::open(name, &config, journal);
     starter.report.update(|status| status.health = Some(chart.health(chart.journal.out.clone())));
 
     let mut early_orders = Vec::new();

@@ -51,6 +51,7 @@ pub(crate) enum Conclusion {
 pub(crate) struct Chart {
     pub model: String,
     own: Flags,
+    lane: Option<lazaret_llama_server::Options>,
     path: Option<PathBuf>,
     pub journal: Journal,
     pub stage: Stage,
@@ -69,7 +70,7 @@ pub(crate) fn unix_millis() -> u64 {
 }
 
 impl Chart {
-    pub fn open(model: String, own: Flags, path: Option<PathBuf>) -> Self {
+    pub fn open(model: String, config: &crate::Config, path: Option<PathBuf>) -> Self {
         let journal = path.as_deref().map(Journal::read).unwrap_or_default();
         let stage = match (&journal.out, journal.strikes) {
             (Some(_), _) => Stage::Out,
@@ -78,7 +79,8 @@ impl Chart {
         };
         let mut chart = Self {
             model,
-            own,
+            own: config.options.flags.clone(),
+            lane: config.llama_server.clone(),
             path,
             journal,
             stage,
@@ -96,7 +98,12 @@ impl Chart {
     }
 
     pub fn rules(&self) -> Rules<'_> {
-        Rules { own: &self.own, journal: &self.journal, model: &self.model }
+        Rules {
+            own: &self.own,
+            lane: self.lane.as_ref(),
+            journal: &self.journal,
+            model: &self.model,
+        }
     }
 
     pub fn save(&self) {

@@ -8,6 +8,7 @@
 mod chart;
 mod evidence;
 mod experiment;
+mod hrx_rules;
 mod inquiry;
 mod journal;
 mod judge;

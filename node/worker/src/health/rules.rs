@@ -10,6 +10,8 @@ use super::journal::{Blame, Journal};
 
 pub(crate) struct Rules<'a> {
     pub own: &'a Flags,
+    /// None for the native engine.
+    pub lane: Option<&'a lazaret_llama_server::Options>,
     pub journal: &'a Journal,
     pub model: &'a str,
 }
@@ -26,6 +28,9 @@ struct Ruling {
 impl Rules<'_> {
     /// For either back end, since the device may not be known yet.
     pub fn flags(&self) -> Flags {
+        if let Some(lane) = self.lane {
+            return self.hrx_flags(lane);
+        }
         let mut flags = Flags::default();
         for variant in BackendKind::ALL.into_iter().flat_map(BackendKind::tuned) {
             if self.setting(variant.name).is_some_and(|(on, _)| !on) {
@@ -37,6 +42,9 @@ impl Rules<'_> {
     }
 
     pub fn kernels(&self, device: &Device) -> BTreeMap<String, Kernel> {
+        if let Some(lane) = self.lane {
+            return self.hrx_kernels(lane);
+        }
         let flags = self.flags();
         let kernel = |variant: &Variant| {
             let lacking = variant.needs.iter().find(|need| !device.features.contains(need));
@@ -50,12 +58,11 @@ impl Rules<'_> {
                 (None, ..) => "the default".into(),
             };
             let on = flags.allow(variant) && lacking.is_none();
-            let blames = self.journal.blames.iter().filter(|blame| blame.kernel == variant.name);
             let kernel = Kernel {
                 on,
                 reason,
                 pinned: self.own.get(variant.name).is_some(),
-                blamed_in: blames.map(|blame| blame.incident.clone()).collect(),
+                blamed_in: self.blamed_in(variant.name),
                 dispatches: 0,
                 summary: variant.summary.into(),
             };
@@ -75,7 +82,12 @@ impl Rules<'_> {
         })
     }
 
-    fn setting(&self, kernel: &str) -> Option<(bool, String)> {
+    pub(super) fn blamed_in(&self, kernel: &str) -> Vec<String> {
+        let blames = self.journal.blames.iter().filter(|blame| blame.kernel == kernel);
+        blames.map(|blame| blame.incident.clone()).collect()
+    }
+
+    pub(super) fn setting(&self, kernel: &str) -> Option<(bool, String)> {
         match self.own.get(kernel) {
             Some(on) => Some((on, "set on the node by --kernel".into())),
             None => self.rulings(kernel).min().map(|ruling| (ruling.on, ruling.reason)),
@@ -146,8 +158,8 @@ mod tests {
     #[test]
     fn each_kernel_says_why_it_is_on_or_off() {
         let own = own(&["decode_split=off", "gemm=on", "matvec_qkv=on"]);
-        let kernels =
-            Rules { own: &own, journal: &Journal::default(), model: "m" }.kernels(&device());
+        let kernels = Rules { own: &own, lane: None, journal: &Journal::default(), model: "m" }
+            .kernels(&device());
         for (name, on, reason) in [
             ("matvec", true, "the default"),
             ("matvec_qkv", true, "set on the node by --kernel"),
@@ -164,7 +176,7 @@ mod tests {
         let (mut journal, none) = (Journal::default(), Flags::default());
         let matvec = |own, journal: &Journal| {
             let Kernel { on, reason, .. } =
-                &Rules { own, journal, model: "m" }.kernels(&device())["matvec"];
+                &Rules { own, lane: None, journal, model: "m" }.kernels(&device())["matvec"];
             format!("{on} {reason}")
         };
         for (added, expected) in [
@@ -192,7 +204,8 @@ mod tests {
     fn a_node_pinned_to_a_kernel_is_out_if_that_is_blamed_but_not_if_it_is_a_suspect() {
         let out = |pins: &[&str], proven| {
             let journal = Journal { blames: vec![blame(proven)], ..Journal::default() };
-            Rules { own: &own(pins), journal: &journal, model: "m" }.pinned_to_blame(&device())
+            Rules { own: &own(pins), lane: None, journal: &journal, model: "m" }
+                .pinned_to_blame(&device())
         };
         assert!(
             out(&["matvec=on"], true).unwrap().contains("pins matvec on (blamed in incident 7)")
