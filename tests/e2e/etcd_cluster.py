@@ -79,7 +79,7 @@ class Etcd:
         """Throws away all history. A write of its own comes first, so that there is some."""
         newest = self.call("kv/put", key="eA==")["header"]["revision"]
         self.ask(self.leader(), "kv/compaction", {"revision": newest, "physical": True})
-        old = {"key": "eA==", "revision": int(newest) - 1}
+        old: dict[str, Any] = {"key": "eA==", "revision": int(newest) - 1}
         url = f"{self.urls[self.leader()]}/v3/kv/range"
         eventually(lambda: "compacted" in self.http.post(url, json=old).text)
 

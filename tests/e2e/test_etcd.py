@@ -16,6 +16,7 @@ import pytest
 from etcd_cluster import Etcd, free_ports
 from fleet import MARKED_TOKEN, Fleet
 from processes import Launcher, eventually, report, run
+from test_rollouts import KERNEL, brake, dispatches, stages, wait_for
 from test_store import assert_has_what_was_released, released_store
 
 # Longer than a lease, which is the last thing that runs out. A minute is 60.
@@ -55,6 +56,57 @@ def states(fleet: Fleet) -> list[str]:
 
 
 @three_members
+def test_a_rollout_is_correct_whatever_is_killed_in_the_middle_of_it(
+    lazaret: Launcher, etcd: Etcd, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LAZARET_TEST_CLOCK", "1")
+    first = Fleet(lazaret, "abcde", coordinator_options=etcd.option, context=256)
+    second, third = another(first), another(first)
+    brake(second)
+    before = dispatches(third)
+
+    def start(setting: str) -> None:
+        third.command("rollout", "start", f"{KERNEL}={setting}", "--sample", "64", "--soak", "2")
+
+    def at_stage(number: int) -> None:
+        eventually(lambda: len(stages(third.get("rollouts")[0])) >= number)
+
+    def assert_done(nodes_with_it_on: str) -> None:
+        rollout = wait_for(third, "status")
+        assert rollout["state"] == "done", rollout
+        assert stages(rollout) == ["1 node reaches a", "25% reaches b", "100% reaches c, d, e"]
+        eventually(lambda: second.get("rollouts") == third.get("rollouts"))
+        eventually(lambda: {it.running(KERNEL) for it in (second, third)} == {nodes_with_it_on})
+
+    with second.under_load(1), third.under_load(1):
+        start("on")
+        at_stage(1)
+        etcd.kill(etcd.leader())
+        at_stage(2)
+        # Frozen, it reads nothing from its watch until the history has gone.
+        second.coordinator.child.send_signal(signal.SIGSTOP)
+        third.command("flags", "set", "rope_store", "on", "--model", "m")
+        etcd.compact()
+        second.coordinator.child.send_signal(signal.SIGCONT)
+        assert_done("abcde")
+        assert all(now > then for now, then in zip(dispatches(third), before, strict=True))
+
+    etcd.start()
+    leader = leader_among([first, second, third])
+    second, third = (it for it in (first, second, third) if it is not leader)
+    with second.under_load(1), third.under_load(1):
+        start("off")
+        at_stage(1)
+        leader.coordinator.stop(signal.SIGKILL)
+        at_stage(2)
+        etcd.close()
+        time.sleep(OUTAGE_SECONDS)
+        etcd.start()
+        assert_done("")
+    assert second.get("incidents") == third.get("incidents") == []
+
+
+@three_members
 def test_without_etcd_faults_are_handled_changes_are_refused_and_nothing_is_lost(
     lazaret: Launcher, etcd: Etcd
 ) -> None:
@@ -81,7 +133,10 @@ def test_without_etcd_faults_are_handled_changes_are_refused_and_nothing_is_lost
         etcd.start()
         eventually(lambda: first.kernels_off("c") == {"decode_split"})
     stored = report("store", "export", *etcd.option)["records"]
-    assert sorted(it["node"] for key, it in stored.items() if key.startswith("incidents/")) == ["a", "b"]
+    assert sorted(it["node"] for key, it in stored.items() if key.startswith("incidents/")) == [
+        "a",
+        "b",
+    ]
     assert stored["holds/d"] == "drain"
     assert [len(fleet.get("incidents")) for fleet in fleets] == [2, 2, 2]
     leader_among(fleets)
@@ -142,14 +197,18 @@ def test_the_released_versions_store_moves_to_etcd(lazaret: Launcher, etcd: Etcd
 
 def certificate(folder: Path, name: str, *options: str) -> tuple[str, str]:
     files = str(folder / f"{name}.pem"), str(folder / f"{name}.key")
-    command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1".split()
+    command = ["openssl", "req", "-x509", "-nodes", "-newkey", "ec"]
+    command += ["-pkeyopt", "ec_paramgen_curve:prime256v1"]
     command += ["-subj", f"/CN={name}", "-out", files[0], "-keyout", files[1], *options]
     subprocess.run(command, check=True, capture_output=True)
     return files
 
 
 def test_tls_a_client_certificate_and_a_password_are_each_checked_and_never_shown(
-    lazaret: Launcher, tmp_path: Path, capfd: pytest.CaptureFixture[str], monkeypatch: pytest.MonkeyPatch
+    lazaret: Launcher,
+    tmp_path: Path,
+    capfd: pytest.CaptureFixture[str],
+    monkeypatch: pytest.MonkeyPatch,
 ) -> None:
     authority, stranger = certificate(tmp_path, "authority"), certificate(tmp_path, "stranger")
     signed = ["-CA", authority[0], "-CAkey", authority[1], "-addext", "basicConstraints=CA:FALSE"]

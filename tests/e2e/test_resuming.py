@@ -75,12 +75,17 @@ def test_a_forced_call_and_a_schema_go_on_elsewhere_with_the_same_bits(
             "tool_choice": {"type": "function", "function": {"name": "set"}},
         },
         "schema": {
-            "response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": SCHEMA}}
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "s", "schema": SCHEMA},
+            }
         },
     }[form] | {"reasoning_effort": "none"}
     undisturbed, usage = chat(fleet, **settings)
     message = undisturbed[0]["message"]
-    text = message["tool_calls"][0]["function"]["arguments"] if form == "call" else message["content"]
+    text = (
+        message["tool_calls"][0]["function"]["arguments"] if form == "call" else message["content"]
+    )
     assert [len(code) for code in json.loads(text).values()] == [60, 60]
 
     depth = usage.prompt_tokens + usage.completion_tokens // 2
@@ -88,20 +93,24 @@ def test_a_forced_call_and_a_schema_go_on_elsewhere_with_the_same_bits(
 
 
 def test_a_client_that_leaves_frees_its_slot_within_two_steps(lazaret: Launcher) -> None:
-    """One stream's tokens count the steps, which a drill makes far longer than any message takes."""
+    """One stream's tokens count the steps, which a drill makes far longer than a message takes."""
     fleet = Fleet(lazaret, "a", node_options=NO_CANARIES, context=256)
     fleet.command("drill", "a", "slow", "--by", "10")
     steps = 0
 
     def begin(**settings: Any) -> Any:
         connection = fleet.connect()
-        connection.request("POST", "/v1/completions", request_body([20], max_tokens=250, **settings))
+        connection.request(
+            "POST", "/v1/completions", request_body([20], max_tokens=250, **settings)
+        )
         return connection
 
     def count_steps(response: Any) -> None:
         nonlocal steps
         for line in response:
-            steps += line.startswith(b"data: {") and bool(json.loads(line[6:])["choices"][0]["logprobs"])
+            steps += line.startswith(b"data: {") and bool(
+                json.loads(line[6:])["choices"][0]["logprobs"]
+            )
             if has_ended:
                 return
 

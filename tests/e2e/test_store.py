@@ -22,7 +22,10 @@ def released_store(data: Path) -> Path:
 def assert_has_what_was_released(fleet: Fleet) -> None:
     for incident in json.loads((RELEASED / "incidents.json").read_text()):
         assert incident.items() <= fleet.get(f"incidents/{incident['id']}").items()
-    assert {it["name"]: it["hold"] for it in fleet.get("nodes")} == {"c": "drain", "d": "quarantine"}
+    assert {it["name"]: it["hold"] for it in fleet.get("nodes")} == {
+        "c": "drain",
+        "d": "quarantine",
+    }
     assert fleet.ask([20]).status == 503, "the model is still known"
 
 
@@ -31,7 +34,9 @@ def test_the_released_versions_store_opens_whole_and_can_be_changed(lazaret: Lau
     fleet = Fleet(lazaret, "")
     assert_has_what_was_released(fleet)
     fleet.command("nodes", "forget", "a")
-    assert not any(fleet.get(f"incidents/{it['id']}")["off_for_class"] for it in fleet.get("incidents"))
+    assert not any(
+        fleet.get(f"incidents/{it['id']}")["off_for_class"] for it in fleet.get("incidents")
+    )
     fleet.start_node("c")
     eventually(lambda: fleet.node("c")["state"] == "drained")
 
@@ -46,7 +51,9 @@ def test_a_backup_restores_a_store_that_was_lost(lazaret: Launcher) -> None:
     assert run("store", "export", "--data-dir", str(data)).stdout == backup.read_text()
 
     shutil.rmtree(data)
-    assert "there is no store" in run("store", "export", str(backup), "--data-dir", str(data)).stderr
+    assert (
+        "there is no store" in run("store", "export", str(backup), "--data-dir", str(data)).stderr
+    )
     cut = lazaret.folder / "cut.json"
     cut.write_text(backup.read_text()[:-100])
     assert "nothing was changed" in run("store", "import", str(cut), "--data-dir", str(data)).stderr

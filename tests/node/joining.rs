@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lazaret_proto::IdentifyRequest;
+use lazaret_proto::{IdentifyRequest, KernelRule, ModelStatus, Orders, RuleRank};
 use tokio::net::TcpListener;
 use tonic::Status;
 
@@ -27,6 +27,28 @@ async fn a_coordinator_that_is_down_is_joined_when_it_comes_up_and_delays_no_oth
     drop(listener.accept().await.unwrap());
     let late = Mock::start_on(listener, None);
     assert_eq!(late.ready_after(0).await.plan_hash, rig.status.plan_hash);
+}
+
+#[tokio::test]
+async fn a_coordinator_that_lags_undoes_no_rule_while_one_that_is_ahead_is_linked() {
+    let lagging = Mock::start().await;
+    let rig = Rig::start(&["--join", &lagging.address]).await;
+    let follows =
+        |generation| move |it: &ModelStatus| it.health.as_ref().unwrap().generation == generation;
+    let (kernel, rank) = ("decode_split".into(), RuleRank::Brake.into());
+    let rules = vec![KernelRule { kernel, rank, ..Default::default() }];
+    rig.coordinator.orders.send_replace(Orders { generation: 5, rules, ..Default::default() });
+    lagging.model(follows(5)).await;
+
+    // Each join brings its orders again. The last begins only after the one before has ended.
+    lagging.orders.send_replace(Orders { generation: 4, ..Default::default() });
+    for joins in 2..=4 {
+        lagging.cut_link();
+        let heard = lagging.until(|heard| heard.joins == joins && !heard.models.is_empty()).await;
+        assert!(follows(5)(&heard.models[0]) && !heard.models[0].kernels["decode_split"].on);
+    }
+    lagging.orders.send_replace(Orders { generation: 6, ..Default::default() });
+    assert!(lagging.model(follows(6)).await.kernels["decode_split"].on);
 }
 
 #[tokio::test]
