@@ -44,17 +44,17 @@ pub(crate) struct Tuning {
     /// Copies of the IQ4 table in shared memory. More mean fewer bank conflicts and a longer start.
     pub iq4_copies: usize,
 
-    /// Quantised dense products run on matrix units from this many rows, and this many million
-    /// multiplications.
-    pub matrix_rows: usize,
-    pub matrix_work: usize,
-    /// A workgroup has `min_chains` teams there, or twice as many to start `chain_threads` threads.
-    pub min_chains: usize,
+    /// Pairs of tiles and rows, by rising tiles. A quantised dense product of at least so many tiles
+    /// runs on matrix units from so many rows.
+    pub matrix_rows: Vec<[usize; 2]>,
+    /// There a workgroup has eight teams, or four if that starts this many threads.
     pub chain_threads: usize,
-    /// The most rows of a workgroup of `min_chains` teams.
+    /// Its most rows.
     pub matrix_tokens: usize,
     /// A thread has as many blocks on their way as a workgroup's rows go into this.
     pub matrix_ahead: usize,
+    /// Or just one, if a core has more workgroups than this to get through, of few rows.
+    pub crowd: usize,
     /// For choosing a workgroup's rows: the device's cores, and the rows that cost as much as unpacking.
     pub cores: usize,
     pub unpack_tokens: usize,
@@ -120,12 +120,11 @@ impl Tuning {
             unsorted_rows: 4,
             // 1 copy was 9% slower, and 32, which take longer to fill, 3%.
             iq4_copies: 16,
-            matrix_rows: 4,
-            matrix_work: 0,
-            min_chains: 8,
-            chain_threads: 20_000,
+            matrix_rows: vec![[0, 17], [40, 4], [256, 8]],
+            chain_threads: 10_000_000,
             matrix_tokens: 64,
-            matrix_ahead: 32,
+            matrix_ahead: 48,
+            crowd: 3,
             cores: 132,
             unpack_tokens: 24,
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
@@ -185,10 +184,8 @@ impl Tuning {
             expert_tokens: 2,
             unsorted_rows: 2,
             iq4_copies: 4,
-            matrix_rows: 8,
-            matrix_work: 0,
-            min_chains: 4,
-            chain_threads: 600,
+            matrix_rows: vec![[0, 8]],
+            chain_threads: 3000,
             matrix_tokens: 16,
             matrix_ahead: 8,
             cores: 1,
@@ -226,7 +223,6 @@ impl Tuning {
             self.batch_ahead,
             self.split_groups,
             self.cores,
-            self.matrix_work.saturating_add(1),
             self.unpack_tokens,
         ];
         let powers = [self.tokens, self.expert_tokens, self.iq4_copies, self.flash_subgroups];
@@ -246,7 +242,6 @@ impl Tuning {
                 powers.iter().all(|n| n.is_power_of_two() && *n <= 32),
                 "tokens, copies and subgroups are powers of two, up to 32",
             ),
-            ([4, 8].contains(&self.min_chains), "min_chains is 4 or 8"),
             ([8, 16, 32, 64].contains(&self.matrix_tokens), "matrix_tokens is 8, 16, 32 or 64"),
             (
                 threads.iter().all(|n| [64, 128, 256, 512, 1024].contains(n)),

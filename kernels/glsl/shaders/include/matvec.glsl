@@ -76,6 +76,12 @@ bool is_idle(Batch batch) {
     return PASSES == 1 && !TAKES_PART(thread() / 32 * 32 < batch.count * LANES);
 }
 
+// Whether this thread fetches what finishing its token needs. With a branch for each of several
+// passes, each would wait for the last one's memory.
+bool fetches(Batch batch, uint pass) {
+    return PASSES > 1 || own_token(pass) < batch.count;
+}
+
 // Adds one block to a run. `dots` are the codes' products over each half of the block, or over all
 // of it where the halves share a scale, and `x` are the input's four floats (see emit.glsl).
 float fold(Format f, vec2 dots, vec2 scale, vec2 offset, vec4 x, float sum) {
@@ -114,7 +120,7 @@ struct Totals {
 float fetch_squares(Batch batch, uint pass) {
     precise float sum = 0.0;
 #if IN_NORM
-    if (own_token(pass) < batch.count) UNROLL(i, DIV_UP(BLOCKS, LANES)) {
+    if (fetches(batch, pass)) UNROLL(i, DIV_UP(BLOCKS, LANES)) {
         uint block = i * LANES + lane();
         float squares = p.in_squares.at[batch.own_inputs[pass] * BLOCKS + min(block, BLOCKS - 1)];
         sum += block < BLOCKS ? squares : 0.0;

@@ -40,7 +40,7 @@ void main() {
     UNROLL(pass, PASSES) squares[pass] = fetch_squares(batch, pass);
     vec2 fetched[PASSES];
     UNROLL(pass, PASSES) {
-        fetched[pass] = own_token(pass) < batch.count ? fetch_residual(batch.own_outputs[pass], column) : vec2(0);
+        fetched[pass] = fetches(batch, pass) ? fetch_residual(batch.own_outputs[pass], column) : vec2(0);
     }
     float bias = BIAS == 1 ? p.bias.at[column] : 0.0;
     Vectors weights[1] = {p.weights};

@@ -47,8 +47,7 @@ impl Lowering<'_> {
         let run_blocks =
             blocks.div_ceil(teams(tuning.matvec_threads).max(tuning.min_runs).min(most));
         let runs = blocks.div_ceil(run_blocks);
-        let chain_teams =
-            teams(tuning.chain_threads).clamp(tuning.min_chains, 2 * tuning.min_chains);
+        let chain_teams = teams(tuning.chain_threads).clamp(4, 8);
         Order {
             runs,
             run_blocks,
@@ -64,10 +63,11 @@ impl Lowering<'_> {
             && self.context.graph.experts_used * TILE_ROWS <= target.capabilities.max_threads
     }
 
-    /// Whether the rows are enough for the device's int8 matrix units, if it has any.
+    /// Whether some product of these rows might run on the device's int8 matrix units.
     pub(super) fn suits_matrices(&self) -> bool {
         let target = self.context.target;
-        target.capabilities.integer_matrices.is_some() && self.rows >= target.tuning.matrix_rows
+        target.capabilities.integer_matrices.is_some()
+            && target.tuning.matrix_rows.iter().any(|&[_, rows]| self.rows >= rows)
     }
 
     /// Sets up a shader that includes `matvec.glsl`, with the grid's x over the batch.
@@ -126,12 +126,10 @@ impl Lowering<'_> {
             (self.context.target.capabilities, &self.context.target.tuning);
         let [m, n, k] = capabilities.integer_matrices?;
         let kinds = || products.iter().map(|product| self.format(product.weight).kind);
-        let weights = share.outputs * share.matrices * self.width(products[0].input);
-        let suits = self.suits_matrices()
-            && weights * self.rows >= tuning.matrix_work * 1_000_000
+        let [_, fewest] = tuning.matrix_rows.iter().rfind(|&&[tiles, _]| y >= tiles)?;
+        let suits = self.rows >= *fewest
             && !self.is_routed(&products[0])
             && share.lanes == TILE_ROWS
-            && order.chain_teams * TILE_ROWS <= capabilities.max_threads
             && self.input_forms(products) == Forms::PACKED
             && (share.matrices == 1 || kinds().next() == kinds().next_back());
         if !suits {
@@ -140,13 +138,15 @@ impl Lowering<'_> {
         let factors = kinds().map(factors_of).max()?;
         let (subgroup, threads) = (capabilities.subgroup, order.chain_teams * TILE_ROWS);
         let chain_blocks = order.chain_runs * order.run_blocks;
+        let waves = |tokens: usize| (y * self.rows.div_ceil(tokens)).div_ceil(tuning.cores);
         let ahead = |tokens: usize| {
-            let most = (tuning.matrix_ahead / tokens).clamp(1, 4);
+            // With many workgroups waiting for a core, the registers are better spent on a second.
+            let crowded = tokens <= 2 * n && waves(tokens) > tuning.crowd;
+            let most = if crowded { 1 } else { (tuning.matrix_ahead / tokens).clamp(1, 4) };
             halving(1 << most.ilog2()).find(|ahead| chain_blocks % ahead == 0).unwrap_or(1)
         };
-        let entries = subgroup * tuning.min_chains / order.chain_teams;
-        let input_blocks = |tokens: usize| (entries / tokens).clamp(1, ahead(tokens));
-        let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n).max(order.chain_teams));
+        let input_blocks = |tokens: usize| (subgroup / tokens).clamp(1, ahead(tokens));
+        let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n));
         let fits = |&(tokens, copies): &(usize, usize)| {
             let entries = input_blocks(tokens) * tokens;
             let stage = ((subgroup + entries) * 48).max(shared_tokens(tokens) * (subgroup + 4) * 4);
@@ -155,14 +155,8 @@ impl Lowering<'_> {
             threads / subgroup * (stage + scales) + copies * 1024 + exchange
                 <= capabilities.shared_bytes
         };
-        // A core holds one workgroup at a time, and unpacking costs as much as a few fragments.
-        let cost = |&(tokens, _): &(usize, usize)| {
-            (y * self.rows.div_ceil(tokens)).div_ceil(tuning.cores)
-                * (tuning.unpack_tokens + tokens)
-        };
-        let most_tokens =
-            tuning.matrix_tokens * tuning.min_chains.pow(2) / order.chain_teams.pow(2);
-        let (tokens, copies) = (n..=most_tokens.max(n))
+        let cost = |&(tokens, _): &(usize, usize)| waves(tokens) * (tuning.unpack_tokens + tokens);
+        let (tokens, copies) = (n..=tuning.matrix_tokens.max(n))
             .step_by(n)
             .filter_map(|tokens| {
                 self.iq4_copies(products).map(|copies| (tokens, copies)).find(fits)
