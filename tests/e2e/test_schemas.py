@@ -7,11 +7,15 @@ import datetime
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
+import pytest
 from chat import SKY, only_model, stream
-from processes import DEVICE, Launcher, smollm2, tiny_model
+from openai import BadRequestError
+from processes import DEVICE, Launcher, eventually, smollm2, tiny_model
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 # Such a model seldom closes a string or a list of its own accord.
@@ -101,6 +105,41 @@ def test_200_sampled_answers_under_varied_schemas_all_validate(lazaret: Launcher
         answers = sum(pool.map(sample, range(len(KINDS)), map(holding, KINDS)), [])
     assert len(answers) == 200
     assert len(set(answers)) > 100
+
+
+def test_a_schema_that_would_take_hours_is_refused_while_other_answers_go_on(
+    lazaret: Launcher,
+) -> None:
+    server = lazaret.serve(tiny_model("llama"))
+    engine = server.nodes()[0]["engine_pid"]
+    # Every pair of patterns has to be shown to exclude each other.
+    slow = {"type": "object", "patternProperties": {f"^a{n}b": {} for n in range(30_000)}}
+    hostile = {"type": "json_schema", "json_schema": {"name": "slow", "schema": slow}}
+    with ThreadPoolExecutor(1) as pool:
+        refused = pool.submit(stream, server.client, response_format=hostile)
+        trials = eventually(lambda: trials_of(engine))
+        # Frozen, it uses none of its time, so these cannot have waited for it to run out.
+        os.kill(trials[0], signal.SIGSTOP)
+        try:
+            assert stream(server.client, max_tokens=5).finish_reasons
+            answer = stream(server.client, response_format=response_format(holding(bool)))
+            holding(bool).model_validate_json(answer.text)
+        finally:
+            os.kill(trials[0], signal.SIGCONT)
+        with pytest.raises(BadRequestError, match="more than 2 seconds") as refusal:
+            refused.result()
+    assert refusal.value.param == "response_format"
+    assert server.nodes()[0]["engine_pid"] == engine and not trials_of(engine)
+
+
+def trials_of(engine: int) -> list[int]:
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_trial = b"grammar-trial" in (process / "cmdline").read_bytes()
+            if is_trial and f"PPid:\t{engine}\n" in (process / "status").read_text():
+                found.append(int(process.name))
+    return found
 
 
 def test_an_answer_under_a_schema_survives_its_engine_with_the_same_bits(lazaret: Launcher) -> None:

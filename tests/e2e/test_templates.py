@@ -1,9 +1,11 @@
 """Each family's kind of template, given with --chat-template, on a model with random weights."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -51,14 +53,21 @@ def conversation(arguments: Any) -> list[Any]:
     ]
 
 
-def as_transformers_renders(family: str, **variables: Any) -> str:
+def as_transformers_renders(source: str, **variables: Any) -> str:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols]
     )
     environment.filters["tojson"] = lambda x, **how: json.dumps(x, ensure_ascii=False, **how)
     environment.globals["strftime_now"] = datetime.now(UTC).strftime
-    template = environment.from_string((TEMPLATES / f"{family}.jinja").read_text())
+    template = environment.from_string(source)
     return template.render(add_generation_prompt=True, eos_token="<|im_end|>", **variables)
+
+
+def prompt_of(server: Process, **fields: Any) -> str:
+    model = {"model": only_model(server.client)}
+    tokenized = requests.post(f"{server.url}/tokenize", json=model | fields).json()
+    assert "tokens" in tokenized, tokenized
+    return requests.post(f"{server.url}/detokenize", json=model | tokenized).json()["prompt"]
 
 
 @pytest.fixture(scope="module")
@@ -78,12 +87,28 @@ each_family = pytest.mark.parametrize("family", ["hermes", "tags", "llama", "mis
 def test_a_prompt_is_what_pythons_jinja_renders(
     servers: dict[str, Process], family: str, tools: Any
 ) -> None:
-    url, model = servers[family].url, only_model(servers[family].client)
-    body = {"model": model, "messages": conversation(json.dumps(ARGUMENTS)), "tools": tools}
-    tokenized = requests.post(f"{url}/tokenize", json=body).json()
-    assert "tokens" in tokenized, tokenized
-    prompt = requests.post(f"{url}/detokenize", json={"model": model} | tokenized).json()["prompt"]
-    assert prompt == as_transformers_renders(family, messages=conversation(ARGUMENTS), tools=tools)
+    source = (TEMPLATES / f"{family}.jinja").read_text()
+    prompt = prompt_of(servers[family], messages=conversation(json.dumps(ARGUMENTS)), tools=tools)
+    assert prompt == as_transformers_renders(source, messages=conversation(ARGUMENTS), tools=tools)
+
+
+JOINING = """
+{% macro pair(a, b=1e-7~'') %}{{- a~b -}}{% endmacro %}
+é ~ {# a ~ b #}{% raw %}{{ a ~ b }}{% endraw %}{{ '~' ~ 1e22 ~ missing }}
+{% for key, v in x.items() if key ~ v != '' %}
+{{ v ~ '~' ~ (v) ~ ((v ~ v)) ~ [v][0] ~ {key: v} }} {{ pair(v) }} {{ x[key~'']~v if v else-1e-9~v }}
+{% set both = v|default(1) ~ (v is none) ~ 2 * x.size ~ pair(b=v ~ 1, a=v)[1:] + '.' %}{{ both }}
+{% endfor %}
+{{ x.list|join }} {{ x.values()|join(', ') }} {{ x.list|join(d=1e16) }} {{ x|join('-') }}
+{{ [x, x]|join(' ', 'size') }} {{ [x]|join(attribute='list') }} {{ 'abc'|join(x.size) }}
+"""
+
+
+def test_values_are_joined_as_pythons_jinja_joins_them(lazaret: Launcher, tmp_path: Path) -> None:
+    (tmp_path / "joining.jinja").write_text(JOINING)
+    server = lazaret.serve(tiny_model(), "--chat-template", str(tmp_path / "joining.jinja"))
+    prompt = prompt_of(server, messages=SKY, chat_template_kwargs={"x": ARGUMENTS})
+    assert prompt == as_transformers_renders(JOINING, x=ARGUMENTS)
 
 
 @each_family
@@ -128,3 +153,34 @@ def test_each_client_gets_the_same_reasoning_in_its_own_place(servers: dict[str,
     with claude(server).messages.stream(messages=SKY, **settings) as events:
         (block,) = events.get_final_message().content
     assert block.thinking == thought and block.signature
+
+
+def test_thinking_ends_at_its_budget_and_the_answer_follows(servers: dict[str, Process]) -> None:
+    server = servers["hermes"]
+    answer = claude(server).messages.create(
+        model=only_model(server.client),
+        messages=SKY,
+        max_tokens=40,
+        thinking={"type": "enabled", "budget_tokens": 6},
+        extra_body={"chat_template_kwargs": {"must_think": True}, "seed": 1},
+    )
+    assert [block.type for block in answer.content] == ["thinking", "text"]
+
+
+@each_family
+def test_a_custom_tools_input_fits_its_grammar_whatever_is_drawn(
+    servers: dict[str, Process], family: str
+) -> None:
+    client = servers[family].client
+    lark = 'start: line line\nline: "+" /.{1,4}/ "\\n"'
+    grammar = {"type": "grammar", "syntax": "lark", "definition": lark}
+    for seed in range(3):
+        (call,) = client.responses.create(
+            model=only_model(client),
+            input=SKY,
+            tools=[{"type": "custom", "name": "patch", "format": grammar}],
+            tool_choice={"type": "custom", "name": "patch"},
+            reasoning={"effort": "none"},
+            extra_body={"seed": seed},
+        ).output
+        assert re.fullmatch(r"(\+.{1,4}\n){2}", call.input)
