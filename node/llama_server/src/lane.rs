@@ -241,9 +241,9 @@ impl Lane {
     }
 
     fn unseat(&mut self, id: RequestId) -> Option<Request> {
-        let Running { request, slot, .. } = self.running.remove(&id)?;
+        let Running { request, slot, is_generating, .. } = self.running.remove(&id)?;
         self.slots.give_back(slot, &request);
-        self.witness.remember(self.lexicon.quotations(&request));
+        self.witness.remember(slot, &self.lexicon.quotations(&request), is_generating);
         Some(request)
     }
 
@@ -308,7 +308,8 @@ impl Lane {
 
     async fn tick(&mut self) -> Result<(), Failure> {
         if self.witness.is_in_doubt() {
-            let quoted = self.quotations();
+            let mut quoted = self.quotations();
+            quoted.extend(self.running.values().flat_map(|it| self.witness.left_in(it.slot)));
             self.witness.weigh(&quoted).map_or(Ok(()), |mark| Err(mark.failure()))?;
         }
         let is_called = self.running.values().any(|running| !running.is_compiling);

@@ -1,5 +1,6 @@
 //! The lines by which a llama-server's output shows that its GPU has faulted.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::{Cause, Failure};
@@ -58,6 +59,8 @@ pub(crate) struct Witness {
     ticks: u32,
     /// Those that ended requests have quoted, and when they ended.
     quoted: Vec<(Mark, Instant)>,
+    /// Those of each slot's last request, which a verbose server logs as it begins the next.
+    left: BTreeMap<usize, Vec<Mark>>,
 }
 
 impl Witness {
@@ -71,9 +74,18 @@ impl Witness {
         !self.heard.is_empty()
     }
 
-    pub fn remember(&mut self, quoted: Vec<Mark>) {
-        self.quoted.retain(|(mark, _)| !quoted.contains(mark));
-        self.quoted.extend(quoted.into_iter().map(|mark| (mark, Instant::now())));
+    /// A request has left `slot`. If the server never began it, the one before is still there.
+    pub fn remember(&mut self, slot: usize, quoted: &[Mark], was_begun: bool) {
+        let left = self.left.entry(slot).or_default();
+        left.retain(|mark| !quoted.contains(mark));
+        left.extend(quoted);
+        self.quoted.retain(|(mark, _)| !left.contains(mark));
+        self.quoted.extend(left.iter().map(|&mark| (mark, Instant::now())));
+        left.retain(|mark| !was_begun || quoted.contains(mark));
+    }
+
+    pub fn left_in(&self, slot: usize) -> &[Mark] {
+        self.left.get(&slot).map_or(&[], Vec::as_slice)
     }
 
     /// Called at each tick, with what running requests quote. It gives a mark that counts.
@@ -99,6 +111,33 @@ impl Witness {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_these_lines_mark_a_fault() {
+        let causes = |line: &str| Vec::from_iter(Mark::all_in(line.as_bytes()).iter().map(|m| m.1));
+        for line in [
+            "queue aborted with HSA_STATUS_ERROR_MEMORY_FAULT",
+            "AMDGPU memory access fault at 0x7f00",
+            "AMDGPU hardware exception on agent 1",
+            "ggml_hrx: wait for HRX graph replay commands failed: aborted",
+            "vk::Queue::submit: ErrorDeviceLost",
+            "terminate called after throwing an instance of 'vk::DeviceLostError'",
+        ] {
+            assert_eq!(causes(line), [Cause::DeviceLost], "{line}");
+        }
+        assert_eq!(causes("E HRX returned NaN logits"), [Cause::Nan]);
+        assert_eq!(causes("E srv update_slots: Compute error. ret = -3"), []);
+    }
+
+    #[test]
+    fn a_quotation_stays_with_its_slot_until_the_server_has_begun_another_request() {
+        let mut witness = Witness::default();
+        witness.remember(1, &MARKS[..1], true);
+        witness.remember(1, &[], false);
+        assert_eq!((witness.left_in(0), witness.left_in(1)), (&[][..], &MARKS[..1]));
+        witness.remember(1, &[], true);
+        assert_eq!(witness.left_in(1), []);
+    }
 
     #[test]
     fn each_mark_is_found_once_wherever_the_output_is_cut() {

@@ -28,6 +28,17 @@ const QWEN2: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
+const QWEN35: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const GPT4O: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
 const TEKKEN: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
@@ -41,6 +52,15 @@ const DEEPSEEK_CODER: &[&str] = &[
     r"\p{N}",
 ];
 
+const DEEPSEEK_V3: &[&str] = &[
+    r"\p{N}{1,3}",
+    "[\u{4e00}-\u{9fa5}\u{3040}-\u{30ff}]+",
+    concat!(
+        r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
+        r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    ),
+];
+
 const fn splits(names: &'static [&'static str], patterns: &'static [&'static str]) -> PreTokenizer {
     PreTokenizer { names, patterns, composes: false, whole_words: false, adds_bos: false }
 }
@@ -49,14 +69,18 @@ const PRE_TOKENIZERS: &[PreTokenizer] = &[
     PreTokenizer {
         whole_words: true,
         adds_bos: true,
-        ..splits(&["llama-bpe", "llama3", "llama-v3"], &[LLAMA3])
+        ..splits(&["llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2"], &[LLAMA3])
     },
-    PreTokenizer { whole_words: true, adds_bos: true, ..splits(&["tekken"], &[TEKKEN]) },
+    PreTokenizer { whole_words: true, adds_bos: true, ..splits(&["tekken", "pixtral"], &[TEKKEN]) },
     PreTokenizer { composes: true, ..splits(&["qwen2", "deepseek-r1-qwen"], &[QWEN2]) },
-    splits(&["smollm", "starcoder", "refact"], &[r"\p{N}", GPT2]),
-    splits(&["smaug-bpe", "dbrx"], &[LLAMA3]),
+    splits(&["smollm", "starcoder", "refact", "command-r"], &[r"\p{N}", GPT2]),
+    splits(&["smaug-bpe", "dbrx", "chatglm-bpe"], &[LLAMA3]),
+    PreTokenizer { whole_words: true, ..splits(&["glm4"], &[LLAMA3]) },
+    PreTokenizer { composes: true, ..splits(&["qwen35"], &[QWEN35]) },
+    splits(&["gpt-4o", "llama4", "minimax-m2"], &[GPT4O]),
+    splits(&["deepseek-v3"], DEEPSEEK_V3),
     splits(&["deepseek-coder"], DEEPSEEK_CODER),
-    splits(&["gpt-2"], &[GPT2]),
+    splits(&["gpt-2", "phi-2"], &[GPT2]),
 ];
 
 impl PreTokenizer {
