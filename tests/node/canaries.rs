@@ -50,6 +50,19 @@ async fn a_node_whose_every_plan_drifts_answers_nothing_once_that_is_known() {
 }
 
 #[tokio::test]
+async fn a_node_that_is_restarted_after_a_wrong_answer_serves_nothing_until_its_canaries_pass() {
+    let rig = Rig::start(&[DRILLED, &["--ctx-size", "256"]].concat()).await;
+    // The experiment cannot end, since its engine hangs.
+    rig.drill(drill(DrillKind::Hang, None)).await;
+    accuse(&rig, accusation::Fault::WrongAnswer(rig.request(5))).await;
+    rig.coordinator.ready_after(1).await;
+    let rig = rig.restart(&[DRILLED, &["--ctx-size", "256"]].concat()).await;
+    let first = health(&rig.status);
+    assert!(first.reason.contains("answered wrongly") || first.pace.is_some_and(|it| it.runs >= 5));
+    rig.standing(Standing::Healthy).await;
+}
+
+#[tokio::test]
 async fn a_new_plan_is_held_to_a_cpu_reference_that_is_computed_once() {
     let mut rig = Rig::start(&[WATCHFUL, &["--kernel", "decode_split=off"]].concat()).await;
     let mut computed = Vec::new();

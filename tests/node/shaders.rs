@@ -43,14 +43,19 @@ async fn assert_split_is_blamed(rig: &Rig, fault: &str) {
 
 #[tokio::test]
 async fn vulkan_a_wild_write_that_kills_the_engine_is_traced_to_its_kernel() {
+    // A constant address would crash lavapipe's compiler, before anything was written.
     let wild = "
         #extension GL_EXT_buffer_reference_uvec2 : require
-        void main() { OutFloats(uvec2(4096, 0)).at[0] = 1.0;";
+        void main() { OutFloats(uvec2(16 * p.step_rows.at[0].position, 0)).at[0] = 1.0;";
     let (rig, _shaders) = with_broken("tuned/merge.comp", wild, &["--ctx-size", "256"]).await;
     let killed = rig.answer(rig.request(5)).await;
     assert_eq!(fault(&killed).kind(), FaultKind::Crash);
     assert!(fault(&killed).detail.contains("SIGSEGV"), "{:?}", fault(&killed));
     assert_split_is_blamed(&rig, "crash").await;
+    let evidence = rig.verdict().await.evidence;
+    assert!(evidence["failed_dispatch"].starts_with("decode_split"), "{evidence:#?}");
+    assert!(evidence["failed_dispatch"].contains("merge"), "{evidence:#?}");
+    assert!(evidence["dispatch_before"].starts_with("decode_split"), "{evidence:#?}");
 }
 
 #[tokio::test]

@@ -19,6 +19,8 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
             sums[lane] += a[lane] * b[lane];
         }
     }
+    // Left to see the tree below, the compiler fits the loop above to its last level: two lanes.
+    let mut sums = std::hint::black_box(sums);
     for width in [16, 8, 4, 2, 1] {
         for lane in 0..width {
             sums[lane] += sums[lane + width];

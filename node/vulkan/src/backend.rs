@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lazaret_backend::{
     Backend, Capacity, Device, Fault, Flags, KvRequest, Limits, LoadError, Memory, Output,
-    PAGE_TOKENS, Plan, Role, Span, Step, Usage,
+    PAGE_TOKENS, Plan, Role, Span, Step, Usage, Witness,
 };
 use lazaret_graph::{Graph, Op};
 
@@ -319,5 +319,9 @@ impl Backend for VulkanBackend {
 
     fn set_profiling(&mut self, on: bool) {
         self.profiling = on;
+    }
+
+    fn set_witness(&mut self, witness: Option<Witness>) {
+        self.frames.iter_mut().for_each(|frame| frame.set_witness(witness.clone()));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use lazaret_backend::{Embedder, Fault, Output, Usage};
+use lazaret_backend::{Embedder, Fault, Output, Usage, Witness};
 use lazaret_graph::Graph;
 
 use crate::api::{Buffer, CommandPool, Commands, Device, Location, Timestamps};
@@ -65,6 +65,8 @@ pub(crate) struct Frame {
     /// The usage of recordings that are gone.
     usage: BTreeMap<String, Usage>,
     in_flight: Option<(Shape, Vec<Expected>)>,
+    /// With one, each dispatch is a piece, and a step is not submitted until it is collected.
+    witness: Option<Witness>,
 }
 
 impl Frame {
@@ -83,6 +85,7 @@ impl Frame {
             recordings: HashMap::new(),
             usage: BTreeMap::new(),
             in_flight: None,
+            witness: None,
         })
     }
 
@@ -102,7 +105,10 @@ impl Frame {
             Some(recording) => recording,
             None => self.record(&job, programs(&job.shape.parts)?)?,
         };
-        let submitted = self.pool.submit(&recording.pieces);
+        let submitted = match self.witness {
+            Some(_) => Ok(()),
+            None => self.pool.submit(&recording.pieces),
+        };
         recording.runs += 1;
         recording.cached_tokens += job.cached_tokens;
         self.recordings.insert(job.shape.clone(), recording);
@@ -113,6 +119,14 @@ impl Frame {
     pub(crate) fn collect(&mut self, limit: Duration) -> Result<Vec<Output>, Fault> {
         let idle = || Fault::BadStep("no step is in flight".into());
         let (shape, expected) = self.in_flight.take().ok_or_else(idle)?;
+        if let Some((witness, recording)) = self.witness.as_ref().zip(self.recordings.get(&shape)) {
+            for ((command, _), &piece) in commands(&recording.programs).zip(&recording.pieces) {
+                witness(Some(&command.label));
+                self.pool.submit(&[piece])?;
+                self.pool.wait(limit)?;
+            }
+            witness(None);
+        }
         self.pool.wait(limit)?;
         if let Some(Recording { timestamps: Some(timestamps), seconds, .. }) =
             self.recordings.get_mut(&shape)
@@ -178,6 +192,7 @@ impl Frame {
             copies_residual.then_some((job.residual, &self.residual, residual_bytes)),
         ];
 
+        let submissions = if self.witness.is_some() { commands.len() } else { submissions };
         let mut pieces = Vec::new();
         for piece in commands.chunks(commands.len().div_ceil(submissions)) {
             pieces.push(self.pool.record(|recorder| {
@@ -205,6 +220,12 @@ impl Frame {
         }
         let seconds = vec![0.0; commands.len()];
         Ok(Recording { pieces, programs, timestamps, runs: 0, cached_tokens: 0, seconds })
+    }
+
+    /// No step may be in flight.
+    pub(crate) fn set_witness(&mut self, witness: Option<Witness>) {
+        self.forget_recordings();
+        self.witness = witness;
     }
 
     /// For a new plan. No step may be in flight.

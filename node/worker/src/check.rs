@@ -2,7 +2,6 @@
 //!
 //! The engine is a child process here too, so a kernel that takes it down is a finding like another.
 
-use futures_util::FutureExt;
 use lazaret_backend::{Device, Flags};
 use lazaret_check::blame::Case;
 use lazaret_check::canary::{Answers, Canaries, Referee, Route};
@@ -15,6 +14,9 @@ use crate::health::References;
 use crate::messages::Launch;
 use crate::solo::Solo;
 use crate::{Config, NodeError, home};
+
+/// So many stages of the model's noise are measured in case they are wanted.
+const STAGES_AHEAD: usize = 2;
 
 /// What kernels are checked on.
 #[derive(Clone, Debug, Serialize)]
@@ -65,11 +67,13 @@ impl Checker {
         if ready.hardware {
             // The CPU is idle meanwhile. What proves not to be needed ends with the process.
             let common = setting.canaries().common();
-            let (ahead, shallow) = (references.clone(), common.shallow());
+            let ahead = references.clone();
             tokio::spawn(async move {
-                if ahead.get(&common, Route::Tuned).await.is_ok() {
-                    ahead.get(&shallow, Route::Plain).now_or_never();
+                ahead.get(&common, Route::Tuned).await?;
+                for stage in common.stages().iter().take(STAGES_AHEAD) {
+                    ahead.get(stage, Route::Plain).await?;
                 }
+                Ok::<_, String>(())
             });
         }
         let Device { id, name, class, .. } = ready.device.clone();

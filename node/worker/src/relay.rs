@@ -246,7 +246,7 @@ impl Supervisor {
         Ok(())
     }
 
-    fn run_errand(&mut self, errand: Errand) -> Result<(), Halt> {
+    pub(crate) fn run_errand(&mut self, errand: Errand) -> Result<(), Halt> {
         let stage = self.chart.stage;
         match errand {
             Errand::Obey(orders) => self.chart.take_orders(&orders),
@@ -271,6 +271,11 @@ impl Supervisor {
                     None => self.chart.clear_drills(),
                 }
                 self.send(&ToEngine::Drill(self.chart.drills.clone()));
+            }
+            // It is about clients' plan, and so is the experiment that would follow.
+            accusation @ Errand::Accuse { .. } if self.is_qualifying => {
+                self.put_off = Some(accusation);
+                return Err(Halt::Changed);
             }
             Errand::Accuse { plan_hash, detail, charge } => {
                 let is_current = plan_hash == self.engine.session.ready.plan_hash.to_string();

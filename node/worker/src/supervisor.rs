@@ -18,6 +18,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep};
 use tracing::{error, info};
 
 use crate::answer::{Order, Update};
+use crate::care::Errand;
 use crate::cost::Cost;
 use crate::health::{Charge, Chart, Conclusion, Inquiry, Lookout, References, Stage, Summons};
 use crate::home::Home;
@@ -86,6 +87,8 @@ pub(crate) struct Supervisor {
     /// A call to qualify a kernel that has yet to be taken up, and whether one has been.
     pub summons: Option<Summons>,
     pub is_qualifying: bool,
+    /// What has to wait until the engine is back on clients' plan.
+    pub put_off: Option<Errand>,
     pub turn: Turn,
     /// Whether clients' last turn on the engine ended before they had finished.
     pub crowded: bool,
@@ -152,6 +155,7 @@ pub(crate) async fn supervise(
         inquiry: None,
         summons: None,
         is_qualifying: false,
+        put_off: None,
         crowded: true,
         turn: Turn::Clients,
         waiting: VecDeque::new(),

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use lazaret_fleet::{Berth, DeviceClass, Fleet, Hold, Node, NodeName, NodeState, ReplicaState};
-use lazaret_proto::{Device, Fault, FaultKind, Kernel, ModelStatus};
+use lazaret_proto::{Device, Fault, FaultKind, Kernel, ModelStatus, Work};
 
 use super::Roster;
 use super::member::Member;
 use crate::operator::{
     DeviceReport, FaultReport, IncidentReport, IncidentSummary, KernelReport, ModelReport,
-    NodeReport,
+    NodeReport, WorkReport,
 };
 
 /// What describing one node needs to know of the rest.
@@ -114,6 +114,7 @@ impl Survey<'_> {
             kv_tokens_used: load.kv_tokens_used,
             kv_tokens: load.kv_tokens,
             faults: status.faults.iter().map(fault).collect(),
+            work: health.and_then(|health| health.work).map(work),
         }
     }
 
@@ -152,6 +153,17 @@ fn state_name(state: NodeState) -> &'static str {
         NodeState::Draining => "draining",
         NodeState::Drained => "drained",
         NodeState::Lost => "lost",
+    }
+}
+
+fn work(work: Work) -> WorkReport {
+    let millis = |seconds: f64| (seconds * 1e3) as u64;
+    WorkReport {
+        elapsed_millis: millis(work.elapsed),
+        clients_millis: millis(work.clients),
+        audits_millis: millis(work.audits),
+        canaries_millis: millis(work.canaries),
+        trials_millis: millis(work.trials),
     }
 }
 

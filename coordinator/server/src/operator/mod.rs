@@ -25,7 +25,7 @@ pub use lazaret_fleet::{DeviceClass, Hold, NodeName};
 pub use notice::ready_notice;
 pub use reports::{
     DeviceReport, ExperimentReport, FaultReport, IncidentReport, IncidentSummary, KernelReport,
-    ModelReport, MomentReport, NodeReport,
+    ModelReport, MomentReport, NodeReport, WorkReport,
 };
 pub use rollouts::{RolloutReport, Steer, TrackReport, rollout_text, rollouts_table};
 pub(crate) use store::{RECORDS_PATH, STORE_PATH};

@@ -56,6 +56,19 @@ pub struct ModelReport {
     pub kv_tokens_used: u64,
     pub kv_tokens: u64,
     pub faults: Vec<FaultReport>,
+    #[serde(default)]
+    pub work: Option<WorkReport>,
+}
+
+/// The time since a model was first loaded, and how much of it its engine has spent on what.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkReport {
+    pub elapsed_millis: u64,
+    pub clients_millis: u64,
+    pub audits_millis: u64,
+    pub canaries_millis: u64,
+    /// Experiments and qualification.
+    pub trials_millis: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -132,6 +132,7 @@ fn a_clue_spares_the_device_and_a_false_one_does_not_change_the_verdict() {
     assert!(losses("norm_pack", &["norm_pack"], "") == 2 && blind > 2);
     assert_eq!(losses("norm_pack", &["plain_embed", "norm_pack"], ""), 2);
     assert!(losses("norm_pack", &["gemm_qkv", "rope_store"], "ring gfx timeout") > 2);
-    let page_fault = "amdgpu: [gfxhub] page fault";
-    assert!(losses("flash_attention", &[], page_fault) < losses("flash_attention", &[], ""));
+    for evidence in ["amdgpu: [gfxhub] page fault", "ring gfx timeout"] {
+        assert!(losses("grouped_attention", &[], evidence) < losses("grouped_attention", &[], ""));
+    }
 }

@@ -78,14 +78,22 @@ impl Canaries {
         ends.map(|end| Request::new(text[..end].to_vec(), 1))
     }
 
-    /// Those that begin within a chunk of prompt.
-    pub fn shallow(&self) -> Self {
-        Self(self.0.iter().filter(|r| r.prompt.len() < BOUNDARIES[2]).cloned().collect())
-    }
-
     /// Those that every device runs.
     pub fn common(&self) -> Self {
-        Self(self.0.iter().filter(|r| r.prompt.len() < BOUNDARIES[3]).cloned().collect())
+        self.up_to(BOUNDARIES[3])
+    }
+
+    /// The first few, then more and more of them, each time at about four times the cost.
+    pub fn stages(&self) -> Vec<Self> {
+        let ends = [BOUNDARIES[0], BOUNDARIES[2], BOUNDARIES[3], usize::MAX];
+        let mut stages: Vec<_> = ends.map(|end| self.up_to(end)).into();
+        stages.dedup_by_key(|stage| stage.0.len());
+        stages
+    }
+
+    /// At least one.
+    fn up_to(&self, boundary: usize) -> Self {
+        Self(self.0[..self.0.partition_point(|r| r.prompt.len() < boundary).max(1)].to_vec())
     }
 
     /// Those that the answers cross.

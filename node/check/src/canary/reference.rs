@@ -2,7 +2,7 @@
 //!
 //! The limit is three times the model's noise, and never under [`LEAST_LIMIT`]. Measuring the noise
 //! takes the CPU's plain kernels, which are slow, so it is put off until a plan is over the least
-//! limit, and then begins with the shallow canaries.
+//! limit, and then begins with the shallowest canary.
 
 use serde::Serialize;
 
@@ -57,29 +57,32 @@ impl Comparison {
             Ok(reference) => Closeness::new(&reference, answers),
             Err(why) => return Ok(Err(why)),
         };
-        let stages = [canaries.shallow(), canaries.common(), canaries.clone()];
-        Self::with_limit(referee, canaries, &stages, closeness).await
+        Self::with_limit(referee, canaries, closeness).await
     }
 
-    /// Finds the limit for `closeness`, measuring the noise on each of `stages` in turn while there
-    /// is doubt. Each is the first few of `canaries`.
+    /// Finds the limit for `closeness`, measuring the noise on more and more of `canaries` while
+    /// there is doubt.
     pub async fn with_limit<R: Referee>(
         referee: &mut R,
         canaries: &Canaries,
-        stages: &[Canaries],
         closeness: Closeness,
     ) -> Result<Result<Self, String>, R::Halt> {
         let mut this = Self { closeness, limit: LEAST_LIMIT, noise: None };
-        for stage in stages {
-            if this.is_within() || (this.noise.is_some() && closeness.kl > DOUBT * this.limit) {
-                break;
-            }
+        if this.is_within() {
+            return Ok(Ok(this));
+        }
+        for (index, stage) in canaries.stages().iter().enumerate() {
             let tuned = referee.reference(canaries, Route::Tuned).await?;
             let noise = match (tuned, referee.reference(stage, Route::Plain).await?) {
-                (Ok(tuned), Ok(plain)) => Closeness::new(&tuned, &plain).kl,
+                (Ok(tuned), Ok(plain)) => Closeness::new(&tuned, &plain),
                 (Err(why), _) | (_, Err(why)) => return Ok(Err(why)),
             };
-            (this.noise, this.limit) = (Some(noise), LEAST_LIMIT.max(NOISE_TIMES * noise));
+            (this.noise, this.limit) = (Some(noise.kl), LEAST_LIMIT.max(NOISE_TIMES * noise.kl));
+            // A few tokens may have made the noise look larger than it is.
+            let is_safe = closeness.kl <= NOISE_TIMES * (noise.kl - noise.kl_error);
+            if is_safe || (index > 0 && closeness.kl > DOUBT * this.limit) {
+                break;
+            }
         }
         Ok(Ok(this))
     }
@@ -148,7 +151,7 @@ mod tests {
         let (under, asked) = compare([0.005; 6], |_, _| 0.009);
         assert_eq!((under.is_within(), under.limit, asked), (true, 0.01, vec![]));
         let (over, asked) = compare([0.005; 6], |_, _| 0.014);
-        assert_eq!((over.is_within(), asked), (true, vec![608]));
+        assert_eq!((over.is_within(), asked), (true, vec![160]));
         assert!((over.limit - 0.015).abs() < 1e-5, "{over:?}");
         assert_eq!(compare([0.001; 6], |_, _| 0.014).0.limit, 0.01);
     }
@@ -157,9 +160,9 @@ mod tests {
     fn a_plan_in_doubt_is_failed_only_by_the_noise_of_the_very_same_tokens() {
         let deeper_is_noisier = [0.004, 0.004, 0.004, 0.01, 0.04, 0.04];
         let (healthy, asked) = compare(deeper_is_noisier, |at, _| 2.0 * deeper_is_noisier[at]);
-        assert_eq!((healthy.is_within(), asked), (true, vec![608, 2144, 8288]));
+        assert_eq!((healthy.is_within(), asked), (true, vec![160, 608, 2144, 8288]));
         let (broken, asked) = compare([0.004; 6], |at, _| if at >= 3 { 0.5 } else { 0.008 });
-        assert_eq!((broken.is_clearly_over(), asked), (true, vec![608]));
+        assert_eq!((broken.is_clearly_over(), asked), (true, vec![160, 608]));
     }
 
     #[test]

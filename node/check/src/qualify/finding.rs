@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 
 use super::Stop;
 use super::gate::Ruling;
-use super::speed::Speed;
+use super::samples::Speed;
 use crate::canary::Comparison;
 
 #[derive(Clone, Debug, Default, Serialize)]

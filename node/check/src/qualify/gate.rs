@@ -18,16 +18,28 @@ pub(super) struct Estimate {
 impl Estimate {
     /// There is at least one sample.
     pub fn new(samples: impl Iterator<Item = f64>) -> Self {
-        let mut sorted: Vec<_> = samples.collect();
-        sorted.sort_by(f64::total_cmp);
-        let (count, cut) = (sorted.len(), sorted.len() / 5);
-        let kept = &sorted[cut..count - cut];
-        let value = kept.iter().sum::<f64>() / kept.len() as f64;
+        Self::mean_of(&[samples.collect()])
+    }
+
+    /// The mean of the centres of several series, whose samples were taken side by side. Each is
+    /// trimmed by itself, so one spoilt sample does not spoil its neighbours.
+    pub fn mean_of(series: &[Vec<f64>]) -> Self {
+        let count = series[0].len();
+        let (cut, share) = (count / 5, 1.0 / series.len() as f64);
+        let kept = count - 2 * cut;
+        let (mut value, mut clamped) = (0.0, vec![0.0; count]);
+        for samples in series {
+            let mut sorted = samples.clone();
+            sorted.sort_by(f64::total_cmp);
+            let middle = &sorted[cut..][..kept];
+            value += share * middle.iter().sum::<f64>() / kept as f64;
+            for (sum, sample) in clamped.iter_mut().zip(samples) {
+                *sum += share * sample.max(middle[0]).min(middle[kept - 1]);
+            }
+        }
         // Yuen's standard error of a trimmed mean.
-        let clamped = sorted.iter().map(|sample| sample.max(kept[0]).min(kept[kept.len() - 1]));
-        let squares: f64 = clamped.map(|sample| (sample - value).powi(2)).sum();
-        let error = (squares / (kept.len() * (kept.len() - 1)).max(1) as f64).sqrt();
-        Self { value, error, samples: count }
+        let squares: f64 = clamped.iter().map(|sample| (sample - value).powi(2)).sum();
+        Self { value, error: (squares / (kept * (kept - 1)).max(1) as f64).sqrt(), samples: count }
     }
 }
 
@@ -50,6 +62,11 @@ pub(super) enum Ruling {
 impl Gate {
     pub const SLOWER: Self = Self { tolerated: 0.02, gross: 0.095 };
     pub const CLIFF: Self = Self { tolerated: 0.06, gross: 0.148 };
+
+    /// Whether the loss may prove to be more than is tolerated.
+    pub fn is_approached(self, loss: Estimate) -> bool {
+        loss.value > self.tolerated
+    }
 
     pub fn is_exceeded(self, loss: Estimate) -> bool {
         loss.value - CERTAINTY * loss.error > self.tolerated

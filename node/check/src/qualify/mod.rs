@@ -6,6 +6,7 @@
 mod finding;
 mod gate;
 mod numerics;
+mod samples;
 mod speed;
 mod table;
 

@@ -111,8 +111,8 @@ impl<S: Subject> Examiner<'_, S> {
             let deep = |roles: &[Answers; 2]| -> Answers {
                 roles.iter().flat_map(|answers| answers.iter().skip(common).cloned()).collect()
             };
-            let (gap, stages) = (Closeness::new(&deep(off), &deep(on)), [canaries.shallow()]);
-            let gap = Comparison::with_limit(self.subject, &canaries, &stages, gap).await?;
+            let gap = Closeness::new(&deep(off), &deep(on));
+            let gap = Comparison::with_limit(self.subject, &canaries, gap).await?;
             finding.deep_gap = gap.ok();
             if finding.deep_gap.is_some_and(|gap| gap.is_clearly_over()) {
                 self.subject.announce("on and off disagree at depth: asking the CPU".into());

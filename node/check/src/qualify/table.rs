@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::finding::{Finding, Judgement, Numerics, Verdict, role_name};
-use super::speed::Speed;
+use super::samples::Speed;
 use crate::canary::Comparison;
 
 type Row = [String; 4];
@@ -47,7 +47,11 @@ fn kl_and_limit(comparison: Comparison) -> String {
 }
 
 fn figure(kl: f64) -> String {
-    if kl == 0.0 || kl >= 1e-3 { format!("{kl:.4}") } else { format!("{kl:.1e}") }
+    match kl {
+        0.0 => "0".into(),
+        ..1e-3 => format!("{kl:.1e}"),
+        _ => format!("{kl:.4}"),
+    }
 }
 
 fn speed_rows(speed: &Speed) -> Vec<Row> {

@@ -88,7 +88,7 @@ impl CommandPool {
             // SAFETY: the queue is locked, and `wait` has reset the fence.
             unsafe { self.device.raw.queue_submit(*queue, &info, fence) }
                 .inspect_err(|_| self.device.abandon())
-                .map_err(fault("vkQueueSubmit"))?;
+                .map_err(|result| self.device.fault("vkQueueSubmit", result))?;
             self.pending = true;
         }
         Ok(())
@@ -108,7 +108,7 @@ impl CommandPool {
         };
         waited.inspect_err(|_| self.device.abandon()).map_err(|result| match result {
             vk::Result::TIMEOUT => Fault::Hang(limit),
-            _ => fault("vkWaitForFences")(result),
+            _ => self.device.fault("vkWaitForFences", result),
         })
     }
 }

@@ -14,6 +14,7 @@ pub(crate) struct Device {
     pub(super) queue: Mutex<vk::Queue>,
     /// Every pipeline has the same layout: push constants and nothing else.
     pub(super) layout: vk::PipelineLayout,
+    pub(super) explains_losses: bool,
     abandoned: AtomicBool,
 }
 
@@ -39,6 +40,7 @@ impl Device {
             .shader_integer_dot_product(true);
         let mut matrices =
             vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+        let mut losses = vk::PhysicalDeviceFaultFeaturesEXT::default().device_fault(true);
 
         let mut info = vk::DeviceCreateInfo::default()
             .queue_create_infos(&queues)
@@ -57,6 +59,11 @@ impl Device {
             extensions.push(khr::cooperative_matrix::NAME.as_ptr());
             info = info.push_next(&mut matrices);
         }
+        let explains_losses = physical.explains_losses();
+        if explains_losses {
+            extensions.push(ext::device_fault::NAME.as_ptr());
+            info = info.push_next(&mut losses);
+        }
         let info = info.enabled_extension_names(&extensions);
         let push = [vk::PushConstantRange::default()
             .stage_flags(vk::ShaderStageFlags::COMPUTE)
@@ -72,6 +79,7 @@ impl Device {
                 raw,
                 queue,
                 layout: vk::PipelineLayout::null(),
+                explains_losses,
                 abandoned: false.into(),
             };
             let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&push);

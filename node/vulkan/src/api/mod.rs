@@ -5,6 +5,7 @@
 mod commands;
 mod device;
 mod instance;
+mod loss;
 mod memory;
 mod physical;
 mod pipeline;

@@ -93,7 +93,13 @@ impl Chart {
         };
         // Its tokens are gone, and the experiment itself may be what stopped the machine.
         let why = "the node stopped before its experiment ended";
+        let was_wrong = chart.incident().is_some_and(|open| open.fault == "wrong-answer");
         chart.conclude(Conclusion::Unknown { why, repeated: true });
+        if was_wrong {
+            let why = "it answered wrongly, and no plan has passed the canaries since".into();
+            (chart.journal.out, chart.stage) = (Some(why), Stage::Out);
+            chart.save();
+        }
         chart
     }
 

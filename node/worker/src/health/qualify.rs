@@ -54,11 +54,16 @@ impl Supervisor {
 
         (self.is_qualifying, self.trial_flags, self.turn) = (false, None, Turn::Clients);
         self.chart.checks.remove("qualifying");
+        let put_off = self.put_off.take();
         if !matches!(found, Err(Halt::Fault(_) | Halt::Stop)) {
             // Whatever an untried kernel may have written into the cache goes with this.
             self.engine.session.drop_probes().iter().for_each(|cancel| self.send(cancel));
             let bind = self.engine.session.bind(self.serving.clone());
             self.send(&bind);
+            if let Some(errand) = put_off {
+                self.bind(None).await?;
+                self.run_errand(errand)?;
+            }
         }
         let qualification = qualification(&found?, request.on);
         let (verdict, reasons) = (qualification.verdict(), &qualification.reasons);
@@ -125,7 +130,7 @@ impl Subject for Loan<'_> {
         match ran.await {
             Ok(()) if is_over(supervisor) => Err(Halt::Changed),
             Ok(()) => Ok(Ok(supervisor.engine.session.take_run())),
-            Err(Halt::Fault(finding)) if !finding.from_outside && finding.charge.is_none() => {
+            Err(Halt::Fault(finding)) if !finding.from_outside => {
                 warn!(model = ?supervisor.chart.model, "in qualifying, {}", finding.fault.detail);
                 supervisor.starter.back_off = Default::default();
                 supervisor.restart().await?;
