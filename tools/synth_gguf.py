@@ -125,6 +125,7 @@ def calibrate(sample: np.ndarray, kind: Type, std: float) -> tuple[float, float]
 
 def add_tokenizer(writer: GGUFWriter, size: int, model: str = "gpt2") -> None:
     """BPE: the 256 bytes, then ever longer lower-case words, then the ChatML markers."""
+    writer.add_tokenizer_model(model)
     if model == "gemma4":
         stems = ["▁", *string.ascii_lowercase]
         tokens, byte_type = [f"<0x{byte:02X}>" for byte in range(256)] + stems, TokenType.BYTE
@@ -142,7 +143,6 @@ def add_tokenizer(writer: GGUFWriter, size: int, model: str = "gpt2") -> None:
             merges.append(f"{stem} {letter}")
             tokens.append(stem + letter)
             stems.append(stem + letter)
-    writer.add_tokenizer_model(model)
     writer.add_token_list(tokens + SPECIALS)
     types = [byte_type] * 256 + [TokenType.NORMAL] * (len(tokens) - 256)
     writer.add_token_types(types + [TokenType.CONTROL] * len(SPECIALS))

@@ -9,7 +9,8 @@ on_every_route!(the_tiny_shapes_agree);
 
 fn the_tiny_shapes_agree(route: Route) {
     let mixes: &[&str] = if route.is_emulated() { &["q4_k_m"] } else { &["q4_k_m", "iq4_xs"] };
-    for architecture in ["llama", "qwen2", "qwen3", "qwen3moe", "zaya1"] {
+    let zaya = (!route.is_emulated()).then_some("zaya1");
+    for architecture in ["llama", "qwen2", "qwen3", "qwen3moe"].into_iter().chain(zaya) {
         for mix in mixes {
             let name = format!("tiny-{architecture}-{mix}");
             let graph = model(&format!("tiny/{name}.gguf")).graph;

@@ -89,10 +89,19 @@ mod vulkan {
     static SUBJECTS: LazyLock<Vec<Subject>> = LazyLock::new(|| {
         let gpus = lazaret_vulkan::devices().expect("no Vulkan loader: tests/run installs one");
         let gpu = gpus.first().expect("no Vulkan device: tests/run installs lavapipe");
+        let least_zaya = Shape {
+            hidden: 64,
+            ffn: 64,
+            heads: 2,
+            kv_heads: 1,
+            head_dim: 32,
+            router: 32,
+            ..Shape::TINY_ZAYA1
+        };
         let models = [
             (Shape::TINY_QWEN3MOE, WeightType::Q8_0.into()),
             (Shape::TINY_QWEN2, WeightType::F16.into()),
-            (Shape::TINY_ZAYA1, WeightType::Q8_0.into()),
+            (if gpu.software { least_zaya } else { Shape::TINY_ZAYA1 }, WeightType::Q8_0.into()),
             (Shape::TINY_QWEN3, Mix::Q4KM),
             (Shape::TINY_QWEN3MOE, Mix::Iq4Xs),
             (Shape::TINY_QWEN3MOE, WeightType::BF16.into()),

@@ -7,6 +7,7 @@ mod gguf;
 mod mutation;
 mod synthetic;
 mod writer;
+mod zaya;
 
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lazaret_backend::{Backend, BackendKind};
+use lazaret_backend::{Backend, BackendKind, Variant};
 use lazaret_graph::{Graph, WeightType};
 use lazaret_model::synthetic::{self, Mix, Shape};
 
@@ -103,7 +103,8 @@ fn widths_that_fill_no_tile_or_run_are_right() {
 fn any_one_flag_can_be_turned_off_and_every_variant_is_then_seen_to_run() {
     // The sampler has tests of its own.
     let mut ran = BTreeSet::from(["plain_sample".to_owned()]);
-    for shape in [Shape::TINY_QWEN3, Shape::TINY_QWEN3MOE, Shape::TINY_ZAYA1] {
+    let zaya = Shape { experts: 16, router: 256, ..Shape::TINY_ZAYA1 };
+    for shape in [Shape::TINY_QWEN3, Shape::TINY_QWEN3MOE, zaya] {
         let case = Case::new(
             Shape { heads: 2, kv_heads: 1, head_dim: 128, vocab: 256, ..shape },
             WeightType::Q4_K,
@@ -111,7 +112,9 @@ fn any_one_flag_can_be_turned_off_and_every_variant_is_then_seen_to_run() {
         let mut gpu = Tested::open(&case.graph);
         let used =
             BackendKind::Vulkan.tuned().iter().filter(|variant| gpu.plan().uses(variant.name));
-        for variant in used.collect::<Vec<_>>() {
+        // ZAYA1 is here for the variants that it alone has.
+        let is_wanted = |variant: &&Variant| shape != zaya || !ran.contains(variant.name);
+        for variant in used.filter(is_wanted).collect::<Vec<_>>() {
             gpu.turn_off([variant.name]);
             case.check(&mut gpu, [INT8; 2], &format!("{} off", variant.name));
             let now = gpu.ran();

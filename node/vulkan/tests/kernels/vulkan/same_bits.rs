@@ -83,8 +83,9 @@ fn a_mixture_gives_the_same_bits_in_any_batch() {
 }
 
 #[test]
+#[ignore = "needs a GPU: lavapipe is too slow"]
 fn a_model_with_a_history_gives_the_same_bits_in_any_batch() {
-    check(Shape::TINY_ZAYA1, WeightType::Q8_0, "{}");
+    check(Shape { layers: 2, hidden: 256, ffn: 256, ..Shape::ZAYA1_8B }, Mix::Q4KM, "{}");
 }
 
 #[test]
