@@ -50,13 +50,25 @@ def test_a_rule_may_name_any_substring_and_its_restart_loses_no_answer(lazaret: 
     assert fleet.model("hrx")["faults"] == []
 
 
+def test_a_rollout_qualifies_decode_split_and_turns_it_on(
+    lazaret: Launcher, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LAZARET_TEST_CLOCK", "1")
+    fleet = MixedFleet(lazaret)
+    fleet.add_hrx()
+    words = "rollout start decode_split=on --engine llama-server --wait --soak 1 --sample 8"
+    result = run(*words.split(), "--url", fleet.address)
+    assert result.returncode == 0, result.stdout
+    eventually(lambda: fleet.kernels_off("hrx") == set() and fleet.wrapper.disabled()[-1] is None)
+
+
 def test_llama_cpps_spellings_start_a_server_from_the_path(
     lazaret: Launcher, monkeypatch: pytest.MonkeyPatch, tmp_path: Path
 ) -> None:
     wrapper = Wrapper(tmp_path / "wrapper")
     monkeypatch.setenv("PATH", str(wrapper.folder), prepend=":")
-    words = "-c 300 -t 1 -dev HRX1 -ngl 7 --host 127.0.0.1 --port 0".split()
-    server = lazaret.start("serve", "-m", tiny_model(), *words)
+    words = "-c 300 -t 1 -dev HRX1 -ngl 7 --host 127.0.0.1 --port 0"
+    server = lazaret.start("serve", "-m", tiny_model(), *words.split())
     server.line_after("Ready: ")
     (launch,), (node,) = wrapper.launches(), server.nodes()
     given = [option(launch, name) for name in ["-c", "-t", "--device", "-ngl", "-np"]]

@@ -19,6 +19,11 @@ pub struct TestClock {
 }
 
 impl TestClock {
+    /// It counts only on a node that takes drills.
+    pub fn is_wanted() -> bool {
+        std::env::var_os("LAZARET_TEST_CLOCK").is_some_and(|value| value == "1")
+    }
+
     pub fn now(&self) -> Duration {
         Duration::from_nanos(self.nanoseconds.load(Ordering::Relaxed))
     }
@@ -29,8 +34,12 @@ impl TestClock {
 
     pub(crate) fn cost(step: &Step, backend: BackendKind, flags: &Flags) -> Duration {
         let attended: usize = step.spans.iter().map(|span| span.rows() * span.end()).sum();
+        Self::cost_of(step.rows(), attended, backend, flags)
+    }
+
+    pub fn cost_of(rows: usize, attended: usize, backend: BackendKind, flags: &Flags) -> Duration {
         let off = backend.tuned().iter().filter(|variant| !flags.allow(variant)).count();
-        let time = STEP + ROW * step.rows() as u32 + TOKEN_ATTENDED.mul_f64(attended as f64);
+        let time = STEP + ROW * rows as u32 + TOKEN_ATTENDED.mul_f64(attended as f64);
         time.mul_f64(1.0 + KERNEL_OFF_SHARE * off as f64)
     }
 }

@@ -76,10 +76,12 @@ impl Drawing {
             Stop::Grammar(error) => Note::Event(Event::Refused(Refusal::Grammar(error))),
             Stop::Failed(failure) => Note::Failed(failure),
             Stop::Call(error) => match control(&self.decode, self.seat.slot, &self.lexicon).await {
-                Ok(()) => Note::Event(Event::Refused(Refusal::Unable(format!(
-                    "llama-server runs other requests, and failed on this one {ATTEMPTS} times \
-                     ({error})"
-                )))),
+                Ok(()) => {
+                    let why =
+                        format!("llama-server runs other requests, but not this one: {error}");
+                    tracing::warn!("{why}");
+                    Note::Event(Event::Refused(Refusal::Unable(why)))
+                }
                 Err(error) => {
                     Note::Failed(Cause::Crash.with(format!("llama-server runs nothing: {error}")))
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lazaret_backend::{BackendKind, Capacity, Flags, Limits, PAGE_TOKENS, PlanHash, Role, Sampled};
-use lazaret_check::Drill;
+use lazaret_check::{Drill, TestClock};
 use lazaret_engine::{Event, Load, Refusal, Request, RequestId, StepTime};
 use lazaret_grammar::Compiler;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -31,7 +31,7 @@ pub enum Command {
     Cancel(RequestId),
     /// Answered by [`News::Bound`], after a drain and a restart if HRX's variable changes.
     Bind(Flags),
-    /// All the drills in force.
+    /// All the drills in force. Only a node that takes drills sends it.
     Drill(Vec<Drill>),
 }
 
@@ -71,6 +71,7 @@ pub struct Lane {
     /// Flags that wait for the servers to drain, and until when.
     bindings: Vec<(Flags, Instant)>,
     drills: Vec<Drill>,
+    has_test_clock: bool,
     witness: Witness,
     /// Counted in ticks and not by the clock, so that a pause of this process is no hang.
     silence: Duration,
@@ -114,6 +115,7 @@ impl Lane {
             step: None,
             bindings: Vec::new(),
             drills: Vec::new(),
+            has_test_clock: false,
             witness: Witness::default(),
             silence: Duration::ZERO,
             hand_overs: (0, 0),
@@ -194,7 +196,9 @@ impl Lane {
             },
             Command::Cancel(id) => drop(self.waiting.remove(&id).or_else(|| self.unseat(id))),
             Command::Bind(flags) => self.bindings.push((flags, Instant::now() + DRAIN_TIMEOUT)),
-            Command::Drill(drills) => self.drills = drills,
+            Command::Drill(drills) => {
+                (self.drills, self.has_test_clock) = (drills, TestClock::is_wanted())
+            }
         }
     }
 
@@ -288,6 +292,11 @@ impl Lane {
         let Some(running) = self.running.get_mut(&id) else { return Ok(()) };
         let is_on = &|kernel: &str| dispatch.disabled_by(&self.flags, kernel).is_none();
         let (request, step_timeout) = (&running.request, self.step_timeout);
+        if self.has_test_clock {
+            let attended = batch * (request.prompt.len() + request.generated.len());
+            let backend = self.setup.device.backend;
+            took = Some(TestClock::cost_of(batch, attended, backend, &self.flags));
+        }
         let occasion = Occasion { request, batch, is_on, step_timeout };
         occasion.undergo(&self.drills, &mut sampled, &mut took).await?;
         running.request.generated.push(sampled.token);

@@ -32,6 +32,9 @@ impl Supervisor {
     pub(super) fn compare(&mut self, round: &Round) -> Result<Option<Baseline>, String> {
         let (digest, depth) = (canary::digest(&round.answers), self.lookout.canaries().depth());
         if !self.keeps_bits() {
+            if !self.lookout.canaries().fit(&round.answers) {
+                return Err("llama-server could not finish the canaries".into());
+            }
             let state = format!("held to the reference only, to a depth of {depth}");
             self.chart.checks.insert("canaries".into(), state);
             return Ok(None);
