@@ -4,6 +4,7 @@ import base64
 import copy
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -185,6 +186,24 @@ def test_a_prompt_that_one_coordinator_convicts_costs_the_others_nothing(
         engines = [node["engine_pid"] for node in fleet.get("nodes")]
         assert fleet.ask(poison).status == 422
         assert [node["engine_pid"] for node in fleet.get("nodes")] == engines
+
+
+def test_an_etcd_that_comes_back_empty_is_filled_from_a_coordinators_copy(
+    lazaret: Launcher, etcd: Etcd
+) -> None:
+    fleet = Fleet(lazaret, "a", coordinator_options=etcd.option)
+    brake(fleet)
+    etcd.close()
+    shutil.rmtree(etcd.folder / "etcd-0")
+    etcd.start()
+    eventually(lambda: "lost all its records" in str(fleet.get("store")["trouble"]))
+    assert "store export" in run("nodes", "drain", "a", "--url", fleet.address).stderr
+
+    backup = str(lazaret.folder / "backup.json")
+    fleet.command("store", "export", backup)
+    report("store", "import", backup, *etcd.option)
+    fleet.command("nodes", "drain", "a")
+    assert "flags/book" in fleet.get("store/records")["records"] and fleet.running(KERNEL) == ""
 
 
 def test_the_released_versions_store_moves_to_etcd(lazaret: Launcher, etcd: Etcd) -> None:

@@ -27,6 +27,7 @@ impl Fleet {
     /// Whether any node has a model of this name, even one that is loading, lost or yet to rejoin.
     pub fn knows(&self, name: &str) -> bool {
         self.expected_models.contains(name)
+            || self.stored_models.contains(name)
             || self.replicas().any(|(_, replica)| replica.model == name)
     }
 

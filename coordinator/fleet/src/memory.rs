@@ -33,7 +33,7 @@ impl Fleet {
             node.set_hold(memory.holds.get(name).copied());
         }
         (self.blames, self.generation) = (memory.blames, memory.generation);
-        self.experiments = memory.experiments;
+        (self.stored_models, self.experiments) = (memory.models, memory.experiments);
         self.settle();
     }
 

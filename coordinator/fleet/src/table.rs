@@ -21,6 +21,8 @@ pub struct Fleet {
     /// Which files each model's name stands for.
     pub(crate) meanings: BTreeMap<String, ContentHash>,
     pub(crate) expected_models: BTreeSet<String>,
+    /// Those that the leader knows, whose nodes this coordinator may never have met.
+    pub(crate) stored_models: BTreeSet<String>,
     pub(crate) blames: Vec<Blame>,
     pub(crate) generation: u64,
     pub(crate) experiments: BTreeSet<(NodeName, String)>,

@@ -90,6 +90,9 @@ impl Backup {
         if let Some(number) = self.records.keys().position(|key| !is_key(key)) {
             return invalid(format!("the key of record {} is not valid", number + 1));
         }
+        if self.records.get(GENERATION).and_then(Value::as_u64) > Some(u64::MAX / 2) {
+            return invalid("its generation leaves no room to count on".into());
+        }
         let copy =
             Ledger::open(Arc::new(Embedded::in_memory()?), Duration::from_secs(3600)).await?;
         let written = self.write(&copy).await;
@@ -103,8 +106,8 @@ impl Backup {
         }
     }
 
-    /// It may take several transactions. History goes first and the generation last, so that the
-    /// rules of a running fleet change together if they fit in one.
+    /// It may take several transactions. The rules and then their generation go first, so that
+    /// they reach a running fleet together if they fit in one. History follows.
     async fn write(&self, ledger: &Ledger) -> Result<(), StoreError> {
         let view = ledger.view();
         let surplus =
@@ -113,9 +116,9 @@ impl Backup {
         let (history, rest): (Vec<_>, Vec<_>) = keys
             .filter(|key| ![Ledger::HEAD, GENERATION].contains(key))
             .partition(|key| is_history(key));
-        for (mut left, is_last) in [(history.as_slice(), false), (rest.as_slice(), true)] {
+        for (mut left, has_rules) in [(rest.as_slice(), true), (history.as_slice(), false)] {
             loop {
-                left = ledger.update(|edit| self.draft(edit, left, is_last)).await?;
+                left = ledger.update(|edit| self.draft(edit, left, has_rules)).await?;
                 if left.is_empty() {
                     break;
                 }
@@ -129,7 +132,7 @@ impl Backup {
         &self,
         edit: &mut Edit,
         mut keys: &'a [&'a str],
-        is_last: bool,
+        has_rules: bool,
     ) -> Result<&'a [&'a str], StoreError> {
         while let Some((key, rest)) = keys.split_first().filter(|_| !edit.is_half_full()) {
             match self.records.get(*key) {
@@ -138,7 +141,7 @@ impl Backup {
             }
             keys = rest;
         }
-        if is_last && keys.is_empty() {
+        if has_rules && keys.is_empty() {
             // Nodes obey the highest generation that they are offered, so it must not go back.
             let present = edit.get::<u64>(GENERATION).ok().flatten();
             match (present.map(|it| it.saturating_add(1)), self.records.get(GENERATION)) {

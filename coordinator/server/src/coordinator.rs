@@ -65,7 +65,7 @@ pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("--advertise: {0}")]
-    Advertise(#[from] lazaret_proto::AddressError),
+    Advertise(lazaret_proto::AddressError),
     #[error("cannot listen on {address:?}: {cause}: choose another --listen HOST:PORT")]
     Listen { address: String, cause: std::io::Error },
     #[error(
@@ -131,7 +131,8 @@ impl Coordinator {
         if !address.ip().is_loopback() && !config.allow_unauthenticated_network {
             return Err(StartError::OffLoopback(address));
         }
-        config.advertise.as_deref().map(lazaret_proto::endpoint).transpose()?;
+        let advertised = config.advertise.as_deref().map(lazaret_proto::endpoint).transpose();
+        advertised.map_err(StartError::Advertise)?;
         let listener = listen(address).map_err(failed)?;
         let ledger = Ledger::open(config.data.open(address)?, config.store_time_limit).await?;
         let address = listener.local_addr().map_err(failed)?;

@@ -26,6 +26,11 @@ pub enum StoreError {
          made: look when it is back"
     )]
     Uncertain { place: String, cause: String },
+    #[error(
+        "the store at {place} has lost all its records: put this coordinator's copy back with \
+         `lazaret store export | lazaret store import - --etcd URL`, or restart it to begin afresh"
+    )]
+    Emptied { place: String },
     #[error("etcd at {place} refused: {cause}: {advice}")]
     Refused { place: String, cause: String, advice: &'static str },
     #[error(

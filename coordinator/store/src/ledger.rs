@@ -207,7 +207,12 @@ impl Ledger {
     }
 
     async fn read(&self, known: View) -> Result<View, StoreError> {
-        if let Some(view) = known.after_reading(self.store.read(known.newest()).await?) {
+        let entries = self.store.read(known.newest()).await?;
+        // No edit deletes the head. This copy may now be the last, and rules must not just vanish.
+        if entries.is_empty() && known.revision(Self::HEAD).is_some() {
+            return Err(StoreError::Emptied { place: self.place().into() });
+        }
+        if let Some(view) = known.after_reading(entries) {
             return Ok(view);
         }
         // The store's revisions have gone back, as when etcd is restored from a snapshot.

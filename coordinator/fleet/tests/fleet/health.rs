@@ -86,6 +86,8 @@ fn holds_and_rules_outlast_a_restart_of_either_side() {
     let mut fleet = Fleet::restore(fleet.memory());
     assert!(fleet.knows("m") && states(&fleet) == [NodeState::Lost]);
     fleet.tick(Duration::from_secs(60));
+    assert!(fleet.knows("m"), "it is for the leader to say that a model has gone");
+    amend(&mut fleet, |_| {});
     assert!(!fleet.knows("m"));
     let link = add(&mut fleet, "a", replica());
     assert_eq!(place(&mut fleet).unwrap_err(), NoPlace::Away);

@@ -51,7 +51,10 @@ impl Roster {
             records::amend(edit, |memory| memory.forget(node))?;
             records::note_forgotten(edit, node)
         });
-        Ok(forgotten.await?)
+        forgotten.await?;
+        // Its models may have been nobody else's.
+        let _ = self.save().await;
+        Ok(())
     }
 
     pub async fn drill(&self, node: &NodeName, drill: DrillRequest) -> Result<(), CommandError> {

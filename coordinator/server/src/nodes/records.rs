@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use lazaret_fleet::{Blame, Memory, NameError, NodeName};
 use lazaret_store::{Edit, StoreError, View};
 
-use super::Roster;
 use super::roster::State;
+use super::{Roster, archive, flags};
 
 const HOLDS: &str = "holds/";
 const BLAMES: &str = "blames/";
@@ -84,7 +84,7 @@ pub(crate) fn is_upkeep(key: &str) -> bool {
 
 /// Whether the record is only looked up, and no rule follows from it.
 pub(crate) fn is_history(key: &str) -> bool {
-    key.starts_with(super::archive::INCIDENTS)
+    [archive::INCIDENTS, flags::LOG, flags::ENDED].iter().any(|prefix| key.starts_with(prefix))
 }
 
 /// Every change to any node's rules takes the next one.

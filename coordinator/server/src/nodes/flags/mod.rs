@@ -11,7 +11,7 @@ use lazaret_fleet::flags::{SelectorError, UndoError};
 use lazaret_fleet::rollout::{RolloutId, RolloutState, StartError};
 use lazaret_store::StoreError;
 pub(super) use names::{check_author, check_subject};
-pub(super) use statutes::{Statutes, ended_rollouts};
+pub(super) use statutes::{ENDED, LOG, Statutes, ended_rollouts};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FlagsError {

@@ -10,10 +10,10 @@ use crate::nodes::records::next_generation;
 use crate::nodes::roster::State;
 
 const BOOK: &str = "flags/book";
-const LOG: &str = "flags/log/";
+pub const LOG: &str = "flags/log/";
 /// Apart from the rest, since these are read whenever one of them moves.
 const LIVE: &str = "rollouts/live/";
-const ENDED: &str = "rollouts/ended/";
+pub const ENDED: &str = "rollouts/ended/";
 
 const CHANGES_KEPT: usize = 1000;
 const ENDED_KEPT: usize = 100;
