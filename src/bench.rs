@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use lazaret_backend::Sampling;
 use lazaret_check::{Bench, TABLE_HEADING};
 use lazaret_engine::{Engine, Settings};
-use lazaret_loader::{Target, fetch};
+use lazaret_loader::{Layout, fetch};
 
 use crate::node_options::NodeOptions;
 
@@ -62,10 +62,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut options = args.options.load()?;
     options.kv = bench.size(options.kv)?;
     let graph = options.read(&fetch(&args.model)?)?.graph;
-    let target = Target::choose(options.device)?;
-    let step_timeout = args.options.step_timeout().unwrap_or(target.step_timeout());
+    let layout = Layout::choose(&graph, &options, false)?;
+    let step_timeout = args.options.step_timeout().unwrap_or(layout.step_timeout());
     let settings = Settings { step_timeout, ..Settings::default() };
-    let mut engine = Engine::new(target.open(graph.clone(), &options)?, graph.vocab, settings);
+    let mut engine = Engine::new(layout.open(&options)?, graph.vocab, settings);
 
     let measurements = bench.run(&mut engine, graph.vocab)?;
     if args.json {

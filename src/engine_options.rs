@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{bail, ensure};
 use clap::{Args, ValueEnum};
 use lazaret_llama_server::{CLAIM_HOST_BUFFERS, Dispatch, ENGINE, Place};
-use lazaret_loader::{DeviceChoice, GpuLayers, Options};
+use lazaret_loader::{DeviceChoice, GpuLayers, Options, Sharing};
 use tracing::warn;
 
 #[derive(Args, Clone)]
@@ -21,6 +21,9 @@ pub struct EngineOptions {
     /// How many layers go on the GPU: a number, auto or all (-ngl) [default: all]
     #[arg(long, alias = "gpu-layers", value_name = "N", allow_negative_numbers = true)]
     n_gpu_layers: Option<GpuLayers>,
+    /// Runs the other layers on the GPU too, on weights in host memory. -ngl then defaults to 0
+    #[arg(long)]
+    host_weights: bool,
     /// What runs the model [default: native, or llama-server for an HRX device]
     #[arg(long)]
     engine: Option<Engine>,
@@ -101,18 +104,23 @@ impl EngineOptions {
     /// Adds the devices to `options`.
     pub fn native(&self, options: Options) -> anyhow::Result<Options> {
         let device = self.device.native()?;
-        ensure!(
-            self.n_gpu_layers.is_none() && self.prefill_device.is_none(),
-            "-ngl and --prefill-device need --engine {ENGINE}: the native engine runs a whole \
-             model on --device"
-        );
+        let unasked = if self.host_weights { GpuLayers::Count(0) } else { GpuLayers::All };
+        let sharing = Sharing {
+            prefill_device: self.prefill_device.as_ref().map(DeviceName::native).transpose()?,
+            gpu_layers: self.n_gpu_layers.unwrap_or(unasked),
+            host_weights: self.host_weights,
+        };
         if self.llama_server.is_some() || self.parallel.is_some() {
             warn!("--llama-server and --parallel do nothing without --engine {ENGINE}");
         }
-        Ok(Options { device, ..options })
+        Ok(Options { device, sharing, ..options })
     }
 
     pub fn lane(&self, options: &Options) -> anyhow::Result<lazaret_llama_server::Options> {
+        ensure!(
+            !self.host_weights,
+            "--host-weights is for the native engine: on HRX, set {CLAIM_HOST_BUFFERS}=1"
+        );
         let prefill_device = self.prefill_device.as_ref().map(DeviceName::place);
         let device = match (self.device.place(), &prefill_device) {
             (Place::Auto, Some(_)) => Place::Gpu("Vulkan0".into()),

@@ -4,9 +4,8 @@ use std::fmt::Display;
 use std::io::{Write, stdout};
 
 use anyhow::Context;
-use lazaret_backend::Plan;
-use lazaret_check::PlanReport;
-use lazaret_loader::{Hashes, Target, fetch};
+use lazaret_check::{PlanReport, Portion};
+use lazaret_loader::{Hashes, Layout, fetch};
 use lazaret_worker::LanePlan;
 
 use crate::node_options::NodeOptions;
@@ -31,11 +30,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     let options = config.options;
     let model = options.read(&fetch(&args.model)?)?;
-    let device = Target::choose(options.device)?.device;
-    let plan = Plan::new(&model.graph, &device, &options.flags);
+    let layout = Layout::choose(&model.graph, &options, false)?;
+    let (device, plan) = (layout.device(), layout.plan(&options.flags));
     let hashes = Hashes::new(&model).context("cannot hash this program")?;
     let hash = hashes.plan(&model.graph, &device, &plan);
-    show(&PlanReport::new(&model.graph, &device, &plan, hash), args.json)
+    let portions = layout.shares().map(|(share, stages)| Portion {
+        device: share.device(),
+        graph: &share.graph,
+        plan: share.plan(&options.flags),
+        stages,
+        host_weight_bytes: share.host_weight_bytes() as u64,
+    });
+    show(&PlanReport::new(&model.graph, device, &portions.collect::<Vec<_>>(), hash), args.json)
 }
 
 fn show(report: &(impl Display + serde::Serialize), json: bool) -> anyhow::Result<()> {

@@ -82,6 +82,29 @@ impl KvCache {
         [k, v]
     }
 
+    /// The bits of one layer's keys and values in a page, each as `[head][position][element]`.
+    pub fn export(&self, page: usize, layer: usize) -> [Vec<u16>; 2] {
+        let Heads { kv, dim, .. } = self.heads();
+        let [mut k, mut v] = [(); 2].map(|()| Vec::with_capacity(kv * PAGE * dim));
+        for [keys, values] in (0..kv).map(|head| self.page(page, layer, head)) {
+            for position in 0..PAGE {
+                k.extend((0..dim).map(|element| keys[key_index(dim, position, element)]));
+                v.extend((0..dim).map(|element| values[value_index(position, element)]));
+            }
+        }
+        [k, v]
+    }
+
+    /// The reverse of [`Self::export`].
+    pub fn import(&mut self, page: usize, layer: usize, keys: &[u16], values: &[u16]) {
+        let dim = self.heads().dim;
+        let [k, v] = [keys, values].map(|bits| bits.reinterpret_cast::<f16>().chunks_exact(dim));
+        for (row, (k, v)) in k.zip(v).enumerate() {
+            let place = self.shape.place(page, layer, row / PAGE);
+            put(&mut self.all_mut()[place], row % PAGE, k, v);
+        }
+    }
+
     /// The bits of one head's keys and values in one page.
     pub(crate) fn page(&self, page: usize, layer: usize, head: usize) -> [&[u16]; 2] {
         let both = &bytemuck::cast_slice(&self.memory)[self.shape.place(page, layer, head)];

@@ -47,6 +47,8 @@ impl Stage {
 pub enum Feature {
     /// `VK_KHR_cooperative_matrix`, with f16 operands and f32 sums.
     Matrices,
+    /// Part of the model runs on the CPU, whose variants need nothing.
+    Cpu,
 }
 
 /// The run of operations that a variant takes at once.

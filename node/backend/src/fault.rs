@@ -28,7 +28,7 @@ pub enum LoadError {
     #[error(
         "the model does not fit on {device}: with a context of {context} tokens it needs {needed} \
          bytes ({:.1} GB) and {free} ({:.1} GB) are free: choose a smaller quantisation or \
-         --ctx-size, or another --device",
+         --ctx-size, or another --device, or share it between a GPU and the CPU with -ngl auto",
         *needed as f64 / 1e9, *free as f64 / 1e9
     )]
     DoesNotFit { device: String, context: usize, needed: u64, free: u64 },

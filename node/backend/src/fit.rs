@@ -34,6 +34,19 @@ pub struct Capacity {
     pub pages: usize,
 }
 
+impl Capacity {
+    pub fn within(self, other: Self) -> Self {
+        Self { context: self.context.min(other.context), pages: self.pages.min(other.pages) }
+    }
+}
+
+/// The request for exactly that.
+impl From<Capacity> for KvRequest {
+    fn from(Capacity { context, pages }: Capacity) -> Self {
+        Self { context: Some(context), tokens: Some(pages * PAGE_TOKENS) }
+    }
+}
+
 impl KvRequest {
     pub fn fit(self, graph: &Graph, device: &str, memory: Memory) -> Result<Capacity, LoadError> {
         let page_bytes = graph.attention.kv_bytes_per_token().max(1) * PAGE_TOKENS as u64

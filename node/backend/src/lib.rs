@@ -1,6 +1,7 @@
 //! The contract between the engine and a device: the [`Backend`] trait, the [`Step`] that it runs
 //! and the [`Plan`] that it runs it by. No scheduling and no device are in here.
 
+mod crossing;
 mod embedding;
 mod fault;
 mod fit;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use crossing::{LayerPage, Paged, Sequel};
 pub use embedding::Embedder;
 pub use fault::{Fault, LoadError};
 pub use fit::{Capacity, KvRequest, Memory};
@@ -82,6 +84,24 @@ pub struct Device {
     pub features: Vec<Feature>,
     /// Any of the kernels' constants that can alter a bit.
     pub constants: String,
+}
+
+impl Device {
+    /// The same GPU, with so many bytes of the weights that it reads in the host's memory.
+    pub fn with_host_weights(mut self, bytes: usize) -> Self {
+        if bytes > 0 {
+            self.name += &format!(", with {:.1} MB of weights in host memory", bytes as f64 / 1e6);
+            self.constants += &format!(" {bytes} bytes on the host");
+        }
+        self
+    }
+
+    /// What keeps `variant` from running anywhere on this device, if anything does.
+    pub fn lacks(&self, variant: &Variant) -> Option<Feature> {
+        let runs_on_cpu = self.features.contains(&Feature::Cpu)
+            && BackendKind::Cpu.variant(variant.name).is_some();
+        variant.needs.iter().copied().find(|need| !runs_on_cpu && !self.features.contains(need))
+    }
 }
 
 /// What one step, and the cache, can hold. None of it alters a bit.

@@ -36,7 +36,7 @@ impl Plan {
         let bind = |stage: Stage| {
             let usable: Vec<&Variant> = (device.backend.variants())
                 .filter(|variant| variant.stages.contains(&stage) && flags.allow(variant))
-                .filter(|variant| variant.needs.iter().all(|need| device.features.contains(need)))
+                .filter(|variant| device.lacks(variant).is_none())
                 .collect();
             let ops = Self::ops(graph, stage);
             let first_from = |start: usize| {
@@ -54,6 +54,30 @@ impl Plan {
             prompt: bind(Stage::Prompt),
             generated: bind(Stage::Generated),
             head: bind(Stage::Head),
+        }
+    }
+
+    /// The plan of a whole model, from this of the part before a cut and that of the part after.
+    pub fn followed_by(&self, after: &Self) -> Self {
+        let join = |stage| {
+            let own = self.bindings(stage);
+            let cut = own.last().map_or(0, |last| last.ops.end);
+            let shift = |it: &Binding| Binding { ops: cut + it.ops.start..cut + it.ops.end, ..*it };
+            own.iter().cloned().chain(after.bindings(stage).iter().map(shift)).collect()
+        };
+        Self {
+            prompt: join(Stage::Prompt),
+            generated: join(Stage::Generated),
+            head: join(Stage::Head),
+        }
+    }
+
+    /// This plan with its prompts run by another. Each draws tokens, so the head is bound twice.
+    pub fn with_prompts_of(&self, prefill: &Self) -> Self {
+        Self {
+            prompt: prefill.prompt.clone(),
+            generated: self.generated.clone(),
+            head: [&prefill.head[..], &self.head].concat(),
         }
     }
 

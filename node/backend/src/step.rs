@@ -1,5 +1,6 @@
 //! One pass of the model over some rows.
 
+use lazaret_graph::{Graph, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{Draw, Fault, Limits, Mask, Sampled, Stage};
@@ -92,6 +93,16 @@ pub enum Output {
     NotFinite,
 }
 
+impl Output {
+    /// What a span that wanted a token has left in its slot.
+    pub fn left_in_slot(&self) -> TokenId {
+        match self {
+            Self::Token(sampled) => sampled.token,
+            _ => TokenId(0),
+        }
+    }
+}
+
 impl Span {
     pub fn rows(&self) -> usize {
         match &self.input {
@@ -123,6 +134,20 @@ impl Step {
 
     pub fn outputs(&self) -> usize {
         self.spans.iter().map(Span::outputs).sum()
+    }
+
+    /// Refuses `inputs` unless they are this step's rows of `values`.
+    pub fn check_inputs(
+        &self,
+        graph: &Graph,
+        values: &[Value],
+        inputs: &[&[f32]],
+    ) -> Result<(), Fault> {
+        let lengths = values.iter().map(|&value| self.rows() * graph.width(value));
+        match lengths.eq(inputs.iter().map(|rows| rows.len())) {
+            true => Ok(()),
+            false => Err(Fault::BadStep("the wrong inputs for these layers".to_owned())),
+        }
     }
 
     /// Refuses a step that would reach outside a back end's buffers.

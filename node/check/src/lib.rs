@@ -15,5 +15,5 @@ mod test_clock;
 
 pub use bench::{Bench, BenchError, Case, KernelProfile, Measurement, TABLE_HEADING, Test};
 pub use drill::{Drill, Drilled, Mischief};
-pub use plan_report::{Operation, PlanReport};
+pub use plan_report::{Footprint, Operation, PlanReport, Portion};
 pub use test_clock::TestClock;

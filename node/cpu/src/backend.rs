@@ -1,5 +1,7 @@
 //! The [`Backend`] itself: loading, and the course of one step.
 
+mod crossing;
+
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::Arc;
@@ -7,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use lazaret_backend::{
     Backend, Binding, Device, Embedder, Fault, Flags, Input, KvRequest, Limits, LoadError, Memory,
-    Output, PAGE_TOKENS, Plan, Span, Stage, Step, TokenId, Usage, Want,
+    Output, PAGE_TOKENS, Plan, Sequel, Span, Stage, Step, TokenId, Usage, Want,
 };
 use lazaret_cpu_kernels::{HISTORY, Heads, History, KvCache, Operands, PAGE, Pool, Segment, plain};
 use lazaret_graph::{Graph, Op, Value};
@@ -42,8 +44,8 @@ pub struct CpuBackend {
     device: Device,
     limits: Limits,
     plan: Plan,
-    /// The value that the head leaves for the sampler.
-    logits: Value,
+    /// The values that come from the layers before a cut.
+    inputs: Vec<Value>,
     embedder: Embedder,
     weights: Weights,
     pool: Pool,
@@ -75,6 +77,16 @@ impl Meter {
     }
 }
 
+/// This machine's account of its memory with this model, and nothing loaded.
+pub fn memory(graph: &Arc<Graph>) -> Memory {
+    let scratch = Values::new(graph).bytes(graph, ROWS, OUTPUTS);
+    Memory {
+        free: host::free_memory(),
+        fixed: Weights::new(Arc::clone(graph)).bytes() + scratch,
+        preferred_tokens: PREFERRED_TOKENS,
+    }
+}
+
 impl CpuBackend {
     pub fn open(graph: Arc<Graph>, options: &CpuOptions) -> Result<Self, LoadError> {
         let threads = options.threads.unwrap_or_else(host::default_threads);
@@ -84,17 +96,9 @@ impl CpuBackend {
                 "cannot run on {threads} threads: {advice}"
             )));
         }
-        let Some(&Op::Sample(logits)) = graph.head.last() else {
-            return Err(LoadError::Unsupported("the model does not end by drawing a token".into()));
-        };
         let (device, values) = (host::device(), Values::new(&graph));
         let weights = Weights::new(Arc::clone(&graph));
-        let memory = Memory {
-            free: host::free_memory(),
-            fixed: weights.bytes() + values.bytes(&graph, ROWS, OUTPUTS),
-            preferred_tokens: PREFERRED_TOKENS,
-        };
-        let capacity = options.kv.fit(&graph, &device.id, memory)?;
+        let capacity = options.kv.fit(&graph, &device.id, memory(&graph))?;
         let shape = graph.attention;
         let heads = Heads { query: shape.heads, kv: shape.kv_heads, dim: shape.head_dim };
         let mut backend = Self {
@@ -107,7 +111,7 @@ impl CpuBackend {
                 steps_in_flight: 1,
             },
             plan: Plan::new(&graph, &device, &options.flags),
-            logits,
+            inputs: graph.inputs(),
             embedder: Embedder::new(&graph),
             weights,
             operands: Operands::default(),
@@ -140,7 +144,8 @@ impl CpuBackend {
         }
     }
 
-    /// Runs the model, and leaves the logits of the rows that want an output.
+    /// Runs the model, and leaves the logits of the rows that want an output. The layers before
+    /// a cut have no head, and leave every row.
     fn forward(&mut self, step: &Step) {
         let (graph, rope) = (&*self.graph, &self.graph.rope);
         let (mut tokens, mut wanted) = (Vec::new(), Vec::new());
@@ -187,6 +192,9 @@ impl CpuBackend {
         let (shared, own) =
             body.split_at(body.partition_point(|b| last.is_none_or(|last| b.ops.start <= last)));
         run(&mut pass, &graph.body, shared);
+        if head.is_empty() {
+            return run(&mut pass, &graph.body, own);
+        }
         pass.values.keep(&wanted);
         if !wanted.is_empty() {
             run(&mut pass, &graph.body, own);
@@ -197,7 +205,10 @@ impl CpuBackend {
 
     fn outputs(&mut self, step: &Step) -> Vec<Output> {
         let (vocab, width) = (self.graph.vocab, self.embedder.width());
-        let [logits, residual] = [self.logits, self.graph.residual].map(|v| self.values.get(v));
+        let Some(&Op::Sample(logits)) = self.graph.head.last() else {
+            return vec![Output::Nothing; step.spans.len()];
+        };
+        let [logits, residual] = [logits, self.graph.residual].map(|v| self.values.get(v));
         let (mut outputs, mut row) = (Vec::new(), 0);
         for span in &step.spans {
             outputs.push((span, row, Output::Nothing));
@@ -274,12 +285,7 @@ impl Backend for CpuBackend {
     }
 
     fn submit(&mut self, step: &Step) -> Result<(), Fault> {
-        self.require_idle()?;
-        step.check(&self.limits, self.graph.vocab)?;
-        self.forward(step);
-        self.finished = Some(self.outputs(step));
-        self.pool.rest();
-        Ok(())
+        self.submit_after(step, &[])
     }
 
     fn collect(&mut self, _limit: Duration) -> Result<Vec<Output>, Fault> {

@@ -2,6 +2,7 @@
 //! device and no choice of kernel. Depends on the kernels' formats and registry alone.
 
 mod convolve;
+mod cut;
 mod op;
 mod tensor;
 
@@ -88,6 +89,10 @@ impl Graph {
     /// How many vectors of `value` each row holds.
     pub fn vectors_per_row(&self, value: Value) -> usize {
         if self.values[value.0].per_expert { self.experts_used } else { 1 }
+    }
+
+    pub fn bytes_of<'a>(&self, tensors: impl IntoIterator<Item = &'a TensorId>) -> usize {
+        tensors.into_iter().map(|&id| self.tensor(id).bytes()).sum()
     }
 
     pub fn weight_bytes(&self) -> u64 {

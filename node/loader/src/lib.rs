@@ -1,10 +1,13 @@
 //! From a node's options to a model on a device: the one place where a device is chosen and a back
-//! end is opened. Depends on the model readers, the hub and both back ends, and schedules nothing.
+//! end is opened. Depends on the model readers, the hub and the back ends, and schedules nothing.
 
 mod choice;
 mod hashes;
 mod layers;
+mod layout;
 mod name;
+mod share;
+mod sharing;
 mod target;
 
 use std::path::{Path, PathBuf};
@@ -12,17 +15,21 @@ use std::path::{Path, PathBuf};
 pub use choice::{DeviceChoice, UnknownDevice};
 pub use hashes::Hashes;
 pub use layers::GpuLayers;
+pub use layout::Layout;
 use lazaret_backend::{Flags, KvRequest};
 use lazaret_hub::{HubError, ProgressBar};
 use lazaret_model::{Card, Description, LoadOptions, Model, ModelError, RopeOverride};
 pub use name::default_name;
 use serde::{Deserialize, Serialize};
-pub use target::{CPU_STEP_TIMEOUT, GPU_STEP_TIMEOUT, Target};
+pub use share::Share;
+pub use sharing::Sharing;
+pub use target::{CPU_STEP_TIMEOUT, GPU_STEP_TIMEOUT};
 
 /// How to load a model, whichever it is.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
     pub device: DeviceChoice,
+    pub sharing: Sharing,
     pub flags: Flags,
     pub threads: Option<usize>,
     pub kv: KvRequest,

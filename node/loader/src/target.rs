@@ -1,15 +1,12 @@
-//! Choosing a device, and opening its back end.
+//! Choosing a device.
 
-use std::sync::Arc;
+use std::fmt;
 use std::time::Duration;
 
-use lazaret_backend::{Backend, Device, LoadError};
-use lazaret_cpu::{CpuBackend, CpuOptions};
-use lazaret_graph::Graph;
-use lazaret_vulkan::{Gpu, VulkanBackend, VulkanOptions};
-use tracing::{info, warn};
+use lazaret_backend::{Device, LoadError};
+use lazaret_vulkan::Gpu;
 
-use crate::{DeviceChoice, Options};
+use crate::DeviceChoice;
 
 /// A GPU's step takes under a second, but a driver may compile a kernel on the way.
 pub const GPU_STEP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -19,34 +16,33 @@ pub const CPU_STEP_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The device that a [`DeviceChoice`] comes to on this machine.
 #[derive(Clone, Debug)]
-pub struct Target {
+pub(crate) struct Target {
     pub device: Device,
     /// Its Vulkan index. The CPU has none.
-    index: Option<usize>,
+    pub index: Option<usize>,
     software: bool,
     /// Why `auto` came to the CPU, if it did.
     pub cpu_fallback: Option<String>,
 }
 
 impl Target {
-    /// Chooses, and logs which and why.
-    pub fn choose(choice: DeviceChoice) -> Result<Self, LoadError> {
-        Ok(Self::announce(Self::choose_among(choice, Self::gpus)?))
+    /// With the reason.
+    pub fn choose(choice: DeviceChoice) -> Result<(Self, String), LoadError> {
+        Self::choose_among(choice, Self::gpus)
     }
 
-    /// The same, for a node that has had a real GPU and takes nothing less.
-    pub fn choose_gpu(choice: DeviceChoice) -> Result<Self, LoadError> {
-        match Self::choose_among(choice, Self::gpus)? {
-            chosen if chosen.0.is_hardware() => Ok(Self::announce(chosen)),
-            (target, _) => Err(LoadError::NoDevice(
-                target.cpu_fallback.unwrap_or(format!("{} is software", target.device.id)),
-            )),
+    /// For a node that has had a real GPU and takes nothing less.
+    pub fn require_hardware<'a>(
+        targets: impl Iterator<Item = &'a Self> + Clone,
+    ) -> Result<(), LoadError> {
+        if targets.clone().any(Self::is_hardware) {
+            return Ok(());
         }
-    }
-
-    fn announce((target, reason): (Self, String)) -> Self {
-        info!("running on {} ({}): {reason}", target.device.id, target.device.name);
-        target
+        let why = |target: &Self| match target.index {
+            Some(_) => Some(format!("{} is software", target.device.id)),
+            None => target.cpu_fallback.clone(),
+        };
+        Err(LoadError::NoDevice(targets.filter_map(why).collect::<Vec<_>>().join(", and ")))
     }
 
     pub fn is_hardware(&self) -> bool {
@@ -58,41 +54,7 @@ impl Target {
         self.index.map_or(DeviceChoice::Cpu, |index| DeviceChoice::Vulkan(Some(index)))
     }
 
-    /// How long a step may take here before it counts as a hang.
-    pub fn step_timeout(&self) -> Duration {
-        if self.software { CPU_STEP_TIMEOUT } else { GPU_STEP_TIMEOUT }
-    }
-
-    pub fn open(
-        &self,
-        graph: Arc<Graph>,
-        options: &Options,
-    ) -> Result<Box<dyn Backend>, LoadError> {
-        let (kv, flags, trained) = (options.kv, options.flags.clone(), graph.trained_context);
-        let backend: Box<dyn Backend> = match self.index {
-            None => Box::new(CpuBackend::open(
-                graph,
-                &CpuOptions { threads: options.threads, kv, flags },
-            )?),
-            Some(index) => {
-                let options = VulkanOptions { index, kv, flags, ..VulkanOptions::default() };
-                Box::new(VulkanBackend::open(graph, &options)?)
-            }
-        };
-        let context = backend.limits().capacity.context;
-        if context > trained {
-            warn!(
-                "a context of {context} tokens is longer than the {trained} that the model is made \
-                 for, so long answers may be poor: see --rope-scaling"
-            );
-        } else if context < trained && kv.context.is_none() {
-            let cause = if kv.tokens.is_some() { "--kv-tokens" } else { "the free memory" };
-            warn!("the context is cut from {trained} to {context} tokens, to fit {cause}");
-        }
-        Ok(backend)
-    }
-
-    fn cpu() -> Self {
+    pub fn cpu() -> Self {
         Self { device: lazaret_cpu::device(), index: None, software: true, cpu_fallback: None }
     }
 
@@ -135,9 +97,16 @@ impl Target {
     }
 }
 
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Device { id, name, .. } = &self.device;
+        if self.index.is_some() { write!(f, "{id} ({name})") } else { f.write_str(id) }
+    }
+}
+
 fn no_such_gpu(index: Option<usize>, gpus: &[Target]) -> LoadError {
     let wanted = index.map_or("vulkan".to_owned(), |index| format!("vulkan:{index}"));
-    let others = gpus.iter().map(|gpu| format!(", {} ({})", gpu.device.id, gpu.device.name));
+    let others = gpus.iter().map(|gpu| format!(", {gpu}"));
     let others: String = others.collect();
     LoadError::NoDevice(format!("there is no device {wanted}: this machine has cpu{others}"))
 }

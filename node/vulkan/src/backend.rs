@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lazaret_backend::{
-    Backend, Capacity, Device, Fault, Flags, KvRequest, Limits, LoadError, Memory, Output,
-    PAGE_TOKENS, Plan, Role, Span, Step, Usage, Witness,
+    Backend, Device, Fault, Flags, KvRequest, LayerPage, Limits, LoadError, Output, PAGE_TOKENS,
+    PageId, Paged, Plan, Role, Sequel, Span, Step, Usage, Witness,
 };
-use lazaret_graph::{Graph, Op};
+use lazaret_graph::{Graph, Op, TensorId, Value};
 
-use crate::api::{self, CommandPool, Kind, Physical};
+use crate::api::{self, CommandPool, Kind};
+use crate::ferry::Ferry;
+use crate::fit::fit;
 use crate::frame::{Frame, Job, Shape};
 use crate::gpu::{self, Overrides, Target};
 use crate::inputs::{Description, Expected, Passes};
@@ -20,13 +22,8 @@ use crate::programs::Programs;
 use crate::upload::upload;
 
 pub(crate) const GENERATED_ROWS: usize = 64;
-const SLOTS: usize = 1024;
-/// Enough for 64 streams of 2,048 tokens, if the device has room.
-const PREFERRED_TOKENS: usize = 131_072;
-/// Left for the driver: pipelines, recordings and page tables.
-const DRIVER_BYTES: u64 = 128 << 20;
-/// Shaders index a buffer with signed 32-bit numbers.
-const INDEXABLE: u64 = i32::MAX as u64;
+/// A slow bus carries this much in a tenth of a second.
+const BUS_BYTES: usize = 512 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct VulkanOptions {
@@ -34,6 +31,8 @@ pub struct VulkanOptions {
     pub index: usize,
     pub kv: KvRequest,
     pub flags: Flags,
+    /// The tensors that stay in the host's memory, where kernels read them across the bus.
+    pub host_weights: BTreeSet<TensorId>,
     pub overrides: Overrides,
     /// Runs under the validation layer. See [`crate::validation_errors`].
     pub validate: bool,
@@ -42,6 +41,7 @@ pub struct VulkanOptions {
 pub struct VulkanBackend {
     // First, so that they wait for the GPU before anything else goes.
     frames: [Frame; 2],
+    ferry: Ferry,
     /// The frame that takes the next step, and the one with the oldest.
     next: usize,
     oldest: usize,
@@ -57,20 +57,26 @@ pub struct VulkanBackend {
     plan: Plan,
     /// Multiplications by weights in one row of the body.
     row_work: usize,
+    host_bytes: usize,
+    /// The values that come from the layers before a cut.
+    inputs: Vec<Value>,
     profiling: bool,
 }
 
 impl VulkanBackend {
     pub fn open(graph: Arc<Graph>, options: &VulkanOptions) -> Result<Self, LoadError> {
         let physical = gpu::find(options.index, options.validate)?;
-        let target = Target::new(options.index, &physical, &options.overrides)?;
-        let limits = fit(&graph, &physical, &target, options.kv)?;
+        let mut target = Target::new(options.index, &physical, &options.overrides)?;
+        let limits = fit(&graph, &physical, &target, options)?;
+        let host_bytes = graph.bytes_of(&options.host_weights);
+        target.device = target.device.with_host_weights(host_bytes);
         let device = api::Device::open(physical)?;
-        let (arena, placement) = Arena::allocate(&device, &graph, &limits)?;
+        let (arena, placement) = Arena::allocate(&device, &graph, &limits, &options.host_weights)?;
         upload(&device, &graph, &arena, &placement)?;
         let frame = || Frame::new(&device, &graph, limits.outputs);
         Ok(Self {
             frames: [frame()?, frame()?],
+            ferry: Ferry::new(&device, graph.attention)?,
             next: 0,
             oldest: 0,
             programs: Programs::new(&device),
@@ -79,6 +85,8 @@ impl VulkanBackend {
             index: options.index,
             plan: Plan::new(&graph, &target.device, &options.flags),
             row_work: row_work(&graph),
+            host_bytes,
+            inputs: graph.inputs(),
             graph,
             target,
             placement,
@@ -92,6 +100,7 @@ impl VulkanBackend {
     pub fn set_overrides(&mut self, overrides: &Overrides) -> Result<(), LoadError> {
         self.require_idle()?;
         self.target = Target::new(self.index, &self.device.physical, overrides)?;
+        self.target.device = self.target.device.clone().with_host_weights(self.host_bytes);
         self.set_flags(&self.flags.clone())?;
         self.programs = Programs::new(&self.device);
         Ok(())
@@ -138,58 +147,6 @@ impl VulkanBackend {
         parts.push(Part::Sample(Passes { random: true, top_k: true, top_p: true }));
         parts
     }
-}
-
-/// The limits with which the model fits on the device.
-fn fit(
-    graph: &Graph,
-    physical: &Physical,
-    target: &Target,
-    kv: KvRequest,
-) -> Result<Limits, LoadError> {
-    let mut limits = Limits {
-        capacity: Capacity { context: 0, pages: 0 },
-        prompt_rows: target.tuning.prompt_rows,
-        generated_rows: GENERATED_ROWS,
-        outputs: GENERATED_ROWS,
-        slots: SLOTS,
-        steps_in_flight: 2,
-    };
-    let name = format!("{} ({})", target.device.id, target.device.name);
-    if graph.experts_used > 32 {
-        return Err(LoadError::Unsupported(format!(
-            "the model takes {} experts for each token, and the GPU's kernels can take 32: use --device cpu",
-            graph.experts_used
-        )));
-    }
-    let sizes = Placement::sizes(graph, &limits);
-    for (tensor, &bytes) in graph.tensors.iter().zip(&sizes) {
-        // Floats are indexed 16 bytes at a time.
-        let most = physical
-            .max_allocation
-            .min(INDEXABLE * if tensor.kind.is_quantised() { 1 } else { 16 });
-        if bytes > most {
-            return Err(LoadError::Unsupported(format!(
-                "{:?} takes {bytes} bytes, and a tensor on {name} can take {most}: choose a smaller quantisation",
-                tensor.name
-            )));
-        }
-    }
-    // One layer's keys are one buffer too, which bounds the cache as free memory does.
-    let fixed = sizes.iter().sum::<u64>() + DRIVER_BYTES;
-    let most_cache = physical.max_allocation.min(INDEXABLE) * 2 * graph.attention.layers as u64;
-    let memory = Memory {
-        free: physical.free_bytes().min(fixed + most_cache),
-        fixed,
-        // Other devices take their memory from the host, which has other uses for it.
-        preferred_tokens: if physical.kind == Kind::Discrete {
-            PREFERRED_TOKENS
-        } else {
-            PREFERRED_TOKENS / 8
-        },
-    };
-    limits.capacity = kv.fit(graph, &name, memory)?;
-    Ok(limits)
 }
 
 fn row_work(graph: &Graph) -> usize {
@@ -241,8 +198,40 @@ impl Backend for VulkanBackend {
     }
 
     fn submit(&mut self, step: &Step) -> Result<(), Fault> {
+        self.submit_after(step, &[])
+    }
+
+    fn collect(&mut self, limit: Duration) -> Result<Vec<Output>, Fault> {
+        let outputs = self.frames[self.oldest].collect(limit)?;
+        self.oldest = 1 - self.oldest;
+        Ok(outputs)
+    }
+
+    fn take_usage(&mut self) -> BTreeMap<String, Usage> {
+        let mut all = BTreeMap::<String, Usage>::new();
+        for (label, usage) in self.frames.iter_mut().flat_map(Frame::take_usage) {
+            let sum = all.entry(label).or_default();
+            sum.dispatches += usage.dispatches;
+            sum.seconds += usage.seconds;
+            sum.bytes += usage.bytes;
+        }
+        all
+    }
+
+    fn set_profiling(&mut self, on: bool) {
+        self.profiling = on;
+    }
+
+    fn set_witness(&mut self, witness: Option<Witness>) {
+        self.frames.iter_mut().for_each(|frame| frame.set_witness(witness.clone()));
+    }
+}
+
+impl Sequel for VulkanBackend {
+    fn submit_after(&mut self, step: &Step, inputs: &[&[f32]]) -> Result<(), Fault> {
         let graph = &*self.graph;
         step.check(&self.limits, graph.vocab)?;
+        step.check_inputs(graph, &self.inputs, inputs)?;
         if self.frames[self.next].is_busy() {
             return Err(Fault::BadStep("too many steps are in flight".into()));
         }
@@ -274,13 +263,17 @@ impl Backend for VulkanBackend {
             true => self.placement.gathered,
             false => self.placement.values[graph.residual.0].floats,
         };
+        // At worst, each batch of rows reads all of the host's weights afresh.
+        let crossings = self.host_bytes * counts.rows.div_ceil(GENERATED_ROWS) / BUS_BYTES;
+        let place =
+            |value: &Value| self.arena.locate(self.placement.values[value.0].floats.address);
         let job = Job {
             shape: Shape {
                 parts,
                 counts,
                 submissions: work
                     .div_ceil(self.target.tuning.submission_work * 1_000_000_000)
-                    .max(1),
+                    .max(1 + crossings),
                 copies_logits: expected
                     .iter()
                     .any(|expected| matches!(expected, Expected::Logits { .. })),
@@ -294,34 +287,22 @@ impl Backend for VulkanBackend {
             cached_tokens: step.spans.iter().map(Span::end).sum(),
             logits: self.arena.locate(context.logits().address),
             residual: self.arena.locate(residual.address),
+            inputs: inputs.iter().copied().zip(self.inputs.iter().map(place)).collect(),
         };
         self.frames[self.next].submit(job, |parts| self.programs.get(context, parts))?;
         self.next = 1 - self.next;
         Ok(())
     }
+}
 
-    fn collect(&mut self, limit: Duration) -> Result<Vec<Output>, Fault> {
-        let outputs = self.frames[self.oldest].collect(limit)?;
-        self.oldest = 1 - self.oldest;
-        Ok(outputs)
+impl Paged for VulkanBackend {
+    fn read_page(&mut self, page: PageId) -> Result<Vec<LayerPage>, Fault> {
+        self.require_idle()?;
+        self.ferry.read((&self.arena, &self.placement), page)
     }
 
-    fn take_usage(&mut self) -> BTreeMap<String, Usage> {
-        let mut all = BTreeMap::<String, Usage>::new();
-        for (label, usage) in self.frames.iter_mut().flat_map(Frame::take_usage) {
-            let sum = all.entry(label).or_default();
-            sum.dispatches += usage.dispatches;
-            sum.seconds += usage.seconds;
-            sum.bytes += usage.bytes;
-        }
-        all
-    }
-
-    fn set_profiling(&mut self, on: bool) {
-        self.profiling = on;
-    }
-
-    fn set_witness(&mut self, witness: Option<Witness>) {
-        self.frames.iter_mut().for_each(|frame| frame.set_witness(witness.clone()));
+    fn write_page(&mut self, page: PageId, layers: &[LayerPage]) -> Result<(), Fault> {
+        self.require_idle()?;
+        self.ferry.write((&self.arena, &self.placement), page, layers)
     }
 }

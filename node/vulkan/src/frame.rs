@@ -7,7 +7,7 @@ use std::time::Duration;
 use lazaret_backend::{Embedder, Fault, Output, Usage, Witness};
 use lazaret_graph::Graph;
 
-use crate::api::{Buffer, CommandPool, Commands, Device, Location, Timestamps};
+use crate::api::{Buffer, CommandPool, Commands, Device, Location, Recorder, Timestamps};
 use crate::dispatch::{Counts, Place};
 use crate::inputs::{Description, Expected, RESULT_PAIRS, Returned, STAGE_BYTES, offset};
 use crate::lower::Part;
@@ -37,6 +37,8 @@ pub(crate) struct Job<'a> {
     pub logits: (&'a Buffer, u64),
     /// The rows of it that the head reads.
     pub residual: (&'a Buffer, u64),
+    /// The rows that come from the layers before a cut, each value's with its place.
+    pub inputs: Vec<(&'a [f32], (&'a Buffer, u64))>,
 }
 
 struct Recording {
@@ -57,6 +59,7 @@ pub(crate) struct Frame {
     vocab: usize,
     host_step: Buffer,
     step: Buffer,
+    inputs: Option<Buffer>,
     results: Buffer,
     logits: Option<Buffer>,
     residual: Buffer,
@@ -78,6 +81,7 @@ impl Frame {
             vocab: graph.vocab,
             host_step: Buffer::new(device, 1 << 18, Location::Host)?,
             step: Buffer::new(device, 1 << 18, Location::Device)?,
+            inputs: None,
             results: Buffer::new(device, (outputs * RESULT_PAIRS * 8) as u64, Location::Host)?,
             logits: None,
             residual: Buffer::new(device, (outputs * embedder.width() * 4) as u64, Location::Host)?,
@@ -100,6 +104,7 @@ impl Frame {
         programs: impl FnOnce(&[Part]) -> Result<Vec<Program>, Fault>,
     ) -> Result<(), Fault> {
         self.make_room(&job.shape)?;
+        self.stage_inputs(&job)?;
         job.description.write(&job.shape.counts, self.host_step.bytes());
         let mut recording = match self.recordings.remove(&job.shape) {
             Some(recording) => recording,
@@ -161,6 +166,22 @@ impl Frame {
         Ok(())
     }
 
+    fn stage_inputs(&mut self, job: &Job) -> Result<(), Fault> {
+        let bytes = job.inputs.iter().map(|(rows, _)| size_of_val(*rows) as u64).sum::<u64>();
+        if bytes > self.inputs.as_ref().map_or(0, |buffer| buffer.size) {
+            self.forget_recordings();
+            self.inputs =
+                Some(Buffer::new(&self.device, bytes.next_power_of_two(), Location::Host)?);
+        }
+        let mut room = self.inputs.as_mut().map_or(&mut [][..], Buffer::bytes);
+        for (rows, _) in &job.inputs {
+            let own;
+            (own, room) = room.split_at_mut(size_of_val(*rows));
+            own.copy_from_slice(bytemuck::cast_slice(rows));
+        }
+        Ok(())
+    }
+
     fn logits_bytes(&self, shape: &Shape) -> u64 {
         (shape.counts.outputs * padded(self.vocab) * 4) as u64
     }
@@ -197,6 +218,9 @@ impl Frame {
         for piece in commands.chunks(commands.len().div_ceil(submissions)) {
             pieces.push(self.pool.record(|recorder| {
                 for &(index, (command, counts)) in piece {
+                    if let Some(staged) = self.inputs.as_ref().filter(|_| index == 0) {
+                        copy_inputs(recorder, staged, job);
+                    }
                     if command.after_barrier || profiled {
                         recorder.barrier();
                     }
@@ -254,6 +278,16 @@ impl Frame {
             }
         }
     }
+}
+
+fn copy_inputs(recorder: &mut Recorder, staged: &Buffer, job: &Job) {
+    recorder.transfer_barrier();
+    let mut offset = 0;
+    for &(rows, place) in &job.inputs {
+        recorder.copy((staged, offset), place, size_of_val(rows) as u64);
+        offset += size_of_val(rows) as u64;
+    }
+    recorder.transfer_barrier();
 }
 
 fn commands(programs: &[(Program, Counts)]) -> impl Iterator<Item = (&Command, &Counts)> {

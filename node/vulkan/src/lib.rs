@@ -9,6 +9,8 @@
 mod api;
 mod backend;
 mod dispatch;
+mod ferry;
+mod fit;
 mod frame;
 mod gpu;
 mod inputs;
@@ -21,4 +23,5 @@ mod upload;
 
 pub use api::validation_errors;
 pub use backend::{VulkanBackend, VulkanOptions};
+pub use fit::memory;
 pub use gpu::{Gpu, Overrides, devices};

@@ -1,5 +1,6 @@
 //! Where everything lies in the device's memory.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lazaret_backend::{Fault, Limits, PAGE_TOKENS};
@@ -110,7 +111,7 @@ impl Placement {
 
         let rows = limits.prompt_rows.max(limits.generated_rows);
         let values = (0..graph.values.len()).map(Value).map(|value| {
-            let in_body = graph.body.iter().any(|op| op.writes() == Some(value));
+            let in_body = graph.body.iter().any(|op| op.writes() == Some(value) || op.reads(value));
             let per_row = graph.vectors_per_row(value) * padded(graph.width(value));
             let count = per_row * if in_body { rows } else { limits.outputs };
             let is_operand = graph.body.iter().chain(&graph.head).any(|op| {
@@ -166,18 +167,24 @@ impl Arena {
         device: &Arc<Device>,
         graph: &Graph,
         limits: &Limits,
+        host_weights: &BTreeSet<TensorId>,
     ) -> Result<(Self, Placement), Fault> {
-        let mut totals: Vec<u64> = Vec::new();
+        let mut totals: Vec<(u64, Location)> = Vec::new();
         let mut places = Vec::new();
-        for bytes in Placement::sizes(graph, limits) {
-            if totals.last().is_none_or(|total| total + bytes > ALLOCATION_BYTES) {
-                totals.push(0);
+        // The tensors come first, so their ids are their places in this list.
+        for (index, bytes) in Placement::sizes(graph, limits).into_iter().enumerate() {
+            let on_host = host_weights.contains(&TensorId(index));
+            let location = if on_host { Location::AcrossTheBus } else { Location::Device };
+            let takes_it =
+                |&(total, at): &(u64, _)| at == location && total + bytes <= ALLOCATION_BYTES;
+            if !totals.last().is_some_and(takes_it) {
+                totals.push((0, location));
             }
             let last = totals.len() - 1;
-            places.push((last, totals[last]));
-            totals[last] += bytes;
+            places.push((last, totals[last].0));
+            totals[last].0 += bytes;
         }
-        let buffers = totals.iter().map(|&total| Buffer::new(device, total, Location::Device));
+        let buffers = totals.iter().map(|&(total, location)| Buffer::new(device, total, location));
         let buffers = buffers.collect::<Result<Vec<_>, _>>()?;
         let mut addresses = places.iter().map(|&(buffer, offset)| buffers[buffer].address + offset);
         let placement = Placement::new(graph, limits, |bytes| Region {

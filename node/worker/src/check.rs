@@ -60,8 +60,7 @@ impl Checker {
         let engine = engine.await.map_err(NodeError::Load)?;
         let ready = engine.ready();
         let setting = ready.setting(vocab).map_err(NodeError::Load)?;
-        // After a fault it must be this device again.
-        (launch.options.device, launch.needs_gpu) = (ready.choice, ready.hardware);
+        launch.settle_on(ready);
         let folder = config.data_dir.as_deref().map(home::references);
         let references = References::new(&launch, ready, content_hash, folder, &[]);
         if ready.hardware {

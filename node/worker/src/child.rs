@@ -12,7 +12,7 @@ use lazaret_backend::{Flags, LoadError, Witness};
 use lazaret_check::{Drill, Drilled, TestClock};
 use lazaret_engine::{Engine, EngineFault, Request, RequestId, Settings};
 use lazaret_graph::Graph;
-use lazaret_loader::{Hashes, Target};
+use lazaret_loader::{Hashes, Layout};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::messages::{Contents, FromEngine, Launch, LoadFailure, Ready, ToEngine};
@@ -92,11 +92,8 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
         io::Result::Ok(hashes)
     });
 
-    let target = match launch.needs_gpu {
-        true => Target::choose_gpu(options.device)?,
-        false => Target::choose(options.device)?,
-    };
-    let mut backend = target.open(graph.clone(), options)?;
+    let layout = Layout::choose(&graph, options, launch.needs_gpu)?;
+    let mut backend = layout.open(options)?;
     backend.warm_up().map_err(LoadError::from)?;
     let hashes = (hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         .map_err(|error| LoadFailure::Files(format!("cannot hash this program: {error}")))?;
@@ -112,14 +109,16 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
         });
     }
 
-    let step_timeout = launch.step_timeout.unwrap_or(target.step_timeout());
+    let step_timeout = launch.step_timeout.unwrap_or(layout.step_timeout());
     let ready = Ready {
         plan_hash: hashes.plan(&graph, backend.device(), backend.plan()),
         build: hashes.build(),
         device: backend.device().clone(),
-        choice: target.as_choice(),
-        hardware: target.is_hardware(),
-        cpu_fallback: target.cpu_fallback.clone(),
+        choice: layout.device_choice,
+        sharing: layout.sharing,
+        has_gpu: layout.has_gpu(),
+        hardware: layout.is_hardware(),
+        cpu_fallback: layout.cpu_fallback,
         limits: backend.limits(),
         step_timeout,
     };

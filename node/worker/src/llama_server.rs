@@ -71,6 +71,8 @@ async fn load(
         plan_hash: setup.plan_hash(&own.flags),
         device: setup.device.clone(),
         choice: own.device,
+        sharing: own.sharing,
+        has_gpu: setup.hardware,
         hardware: setup.hardware,
         cpu_fallback: setup.cpu_fallback.clone(),
         limits: lane.limits(),

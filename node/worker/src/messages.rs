@@ -8,7 +8,7 @@ use lazaret_backend::{Device, Flags, Limits, LoadError, PlanHash};
 use lazaret_check::Drill;
 use lazaret_check::qualify::{LEAST_CONTEXT, Setting};
 use lazaret_engine::{EngineFault, Event, Load, Refusal, Request, RequestId, StepTime};
-use lazaret_loader::{DeviceChoice, Options};
+use lazaret_loader::{DeviceChoice, Options, Sharing};
 use lazaret_model::Card;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,13 @@ impl Launch {
             needs_gpu: false,
             background: false,
         }
+    }
+
+    /// Has later engines take the same layers to the same devices, and so keep the plan's hash. A
+    /// GPU that has fallen off the bus must not become the CPU, or a software device.
+    pub fn settle_on(&mut self, ready: &Ready) {
+        (self.options.device, self.options.sharing) = (ready.choice, ready.sharing);
+        self.needs_gpu = ready.has_gpu;
     }
 }
 
@@ -98,9 +105,13 @@ pub(crate) struct Ready {
     pub build: String,
     pub device: Device,
     pub choice: DeviceChoice,
-    /// A real GPU.
+    /// With a number in place of `-ngl auto`.
+    pub sharing: Sharing,
+    /// Some of the model is on a real GPU.
+    pub has_gpu: bool,
+    /// All of it is.
     pub hardware: bool,
-    /// Why `--device auto` came to the CPU, if it did.
+    /// Why `--device auto` or `-ngl auto` came to the CPU, if it did.
     pub cpu_fallback: Option<String>,
     pub limits: Limits,
     pub step_timeout: Duration,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lazaret_backend::Flags;
-use lazaret_loader::DeviceChoice;
 use lazaret_proto::{Fault, FaultKind};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -64,7 +63,7 @@ impl Starter {
         let model = self.launch.path.to_string_lossy().into_owned();
         let fetch = tokio::task::spawn_blocking(move || lazaret_loader::fetch(&model));
         self.launch.path = fetch.await.map_err(|error| NodeError::Load(error.to_string()))??;
-        let gpu = home.last_gpu().filter(|_| self.launch.options.device != DeviceChoice::Cpu);
+        let gpu = home.last_gpu().filter(|_| self.launch.options.may_use_gpu());
         self.launch.needs_gpu = gpu.is_some();
         let (since, started) = loop {
             sleep(self.next_back_off()).await;
@@ -83,9 +82,8 @@ impl Starter {
             }
         };
         let ready = &started.session.ready;
-        home.remember_gpu(ready.hardware.then_some(&ready.device.name));
-        // A GPU that has fallen off the bus must not become the CPU, or a software device.
-        (self.launch.options.device, self.launch.needs_gpu) = (ready.choice, ready.hardware);
+        home.remember_gpu(ready.has_gpu.then_some(&ready.device.name));
+        self.launch.settle_on(ready);
         (self.timeout, self.back_off) = (self.timeout.max(3 * since.elapsed()), Duration::ZERO);
         Ok(started)
     }

@@ -56,9 +56,7 @@ impl Case {
     /// The kernels that were on, likeliest first. Each comes before the one that it builds on, so
     /// that the narrowest to explain a fault is the one named.
     pub fn suspects(device: &Device, flags: &Flags) -> Vec<&'static str> {
-        let can_run = |variant: &&Variant| {
-            flags.allow(variant) && variant.needs.iter().all(|need| device.features.contains(need))
-        };
+        let can_run = |variant: &&Variant| flags.allow(variant) && device.lacks(variant).is_none();
         let mut on: Vec<_> = device.backend.tuned().iter().filter(can_run).collect();
         on.sort_by_key(|v| (v.builds_on.unwrap_or(v.name) != FIRST_SUSPECT, v.builds_on.is_none()));
         on.iter().map(|variant| variant.name).collect()

@@ -15,6 +15,9 @@ pub(crate) enum Location {
     Device,
     /// Mapped, for the host to fill or read.
     Host,
+    /// The host's memory, for the device alone to read. The driver allocates it and is given a copy,
+    /// since amdgpu refuses to import a mapped file.
+    AcrossTheBus,
 }
 
 /// Its owner keeps it alive, and its mapped bytes untouched, while the GPU uses it.
@@ -77,12 +80,16 @@ fn allocate(
     let (memory, free) = device.physical.memory();
     let (required, preferred) = match (location, device.physical.kind) {
         (Location::Host, _) => (Flags::HOST_VISIBLE | Flags::HOST_COHERENT, Flags::HOST_CACHED),
+        (Location::AcrossTheBus, _) => (Flags::HOST_VISIBLE, Flags::HOST_CACHED),
         // Spilling across the bus would be silent, and many times slower.
         (Location::Device, Kind::Discrete) => (Flags::DEVICE_LOCAL, Flags::DEVICE_LOCAL),
         (Location::Device, _) => (Flags::empty(), Flags::DEVICE_LOCAL),
     };
-    let ordinary =
+    let mut ordinary =
         Flags::DEVICE_LOCAL | Flags::HOST_VISIBLE | Flags::HOST_COHERENT | Flags::HOST_CACHED;
+    if (location, device.physical.kind) == (Location::AcrossTheBus, Kind::Discrete) {
+        ordinary &= !Flags::DEVICE_LOCAL;
+    }
     let mut types: Vec<_> = (memory.memory_types_as_slice().iter().enumerate())
         .filter(|&(index, _)| needs.memory_type_bits >> index & 1 == 1)
         .filter(|(_, kind)| {

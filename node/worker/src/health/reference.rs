@@ -15,7 +15,7 @@ use futures_util::future::{BoxFuture, Shared};
 use lazaret_backend::{BackendKind, Flags, KvRequest};
 use lazaret_check::canary::{Answers, Canaries, Referee, Route};
 use lazaret_engine::Request;
-use lazaret_loader::DeviceChoice;
+use lazaret_loader::{DeviceChoice, Sharing};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -60,6 +60,7 @@ impl References {
         let mut launch = launch.clone();
         (launch.background, launch.needs_gpu, launch.allow_drills) = (true, false, false);
         (launch.options.device, launch.step_timeout) = (DeviceChoice::Cpu, Some(STEP_TIMEOUT));
+        launch.options.sharing = Sharing::default();
         // A GPU's engine needs a core or two. One on the CPU needs them all.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let spare = if ready.hardware { cores.saturating_sub(2) } else { 0 };

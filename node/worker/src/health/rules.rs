@@ -47,7 +47,7 @@ impl Rules<'_> {
         }
         let flags = self.flags();
         let kernel = |variant: &Variant| {
-            let lacking = variant.needs.iter().find(|need| !device.features.contains(need));
+            let lacking = device.lacks(variant);
             let reason = match (self.setting(variant.name), lacking, variant.builds_on) {
                 (Some((false, reason)), ..) => reason,
                 (_, Some(need), _) => format!("the device lacks {need:?}").to_lowercase(),
