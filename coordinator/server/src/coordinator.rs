@@ -28,6 +28,8 @@ const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For the last bytes of answers to leave.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
+/// For the store's last write to reach the disk.
+const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -80,6 +82,7 @@ pub struct Coordinator {
     listener: TcpListener,
     address: SocketAddr,
     shared: Arc<Shared>,
+    file: Option<Embedded>,
 }
 
 /// What every request can reach.
@@ -100,6 +103,7 @@ pub struct Stopped {
     attendance: JoinHandle<()>,
     roster: Arc<Roster>,
     background: JoinSet<()>,
+    file: Option<Embedded>,
 }
 
 /// A view of a running coordinator's fleet.
@@ -134,12 +138,13 @@ impl Coordinator {
         let advertised = config.advertise.as_deref().map(lazaret_proto::endpoint).transpose();
         advertised.map_err(StartError::Advertise)?;
         let listener = listen(address).map_err(failed)?;
-        let ledger = Ledger::open(config.data.open(address)?, config.store_time_limit).await?;
+        let (store, file) = config.data.open(address)?;
+        let ledger = Ledger::open(store, config.store_time_limit).await?;
         let address = listener.local_addr().map_err(failed)?;
         let roster = Arc::new(Roster::new(config.patience, config.audit_share, ledger)?);
         let shared =
             Shared { config, roster, started: unix_seconds(), cut_off: watch::Sender::new(()) };
-        Ok(Self { listener, address, shared: Arc::new(shared) })
+        Ok(Self { listener, address, shared: Arc::new(shared), file })
     }
 
     /// Where a program on this machine reaches it.
@@ -173,7 +178,7 @@ impl Coordinator {
         let address = self.advertised_url();
         let attendance = self.shared.roster.ledger.attend(address, left.map(drop).boxed());
         let attendance = tokio::spawn(attendance);
-        let Self { listener, shared, .. } = self;
+        let Self { listener, shared, file, .. } = self;
         let mut background = JoinSet::new();
         background.spawn(keep_records(shared.roster.clone()));
         background.spawn(make_rounds(shared.roster.clone()));
@@ -215,7 +220,7 @@ impl Coordinator {
         if timeout(shared.config.stop_grace, shared.cut_off.closed()).await.is_err() {
             shared.cut_off.send_replace(());
         }
-        Stopped { dismiss, closed, attendance, roster: shared.roster.clone(), background }
+        Stopped { dismiss, closed, attendance, roster: shared.roster.clone(), background, file }
     }
 }
 
@@ -225,19 +230,24 @@ impl Stopped {
         let flushed = futures_util::future::join3(self.closed, self.attendance, self.roster.save());
         let _ = timeout(FLUSH_TIME, flushed).await;
         self.background.shutdown().await;
+        if let Some(file) = self.file {
+            let _ = timeout(CLOSING_TIME, file.close()).await;
+        }
     }
 }
 
 impl Data {
-    fn open(&self, address: SocketAddr) -> Result<Arc<dyn Store>, StoreError> {
-        Ok(Arc::new(match self {
-            Self::Shared(store) => return Ok(store.clone()),
+    /// Gives the store again if it is this coordinator's to close.
+    fn open(&self, address: SocketAddr) -> Result<(Arc<dyn Store>, Option<Embedded>), StoreError> {
+        let own = match self {
+            Self::Shared(store) => return Ok((store.clone(), None)),
             Self::In(folder) => Embedded::open(folder)?,
             Self::Under(folder) if address.port() != 0 => {
                 Embedded::open(&folder.join(format!("{}-{}", address.ip(), address.port())))?
             }
             Self::Under(_) | Self::Nowhere => Embedded::in_memory()?,
-        }))
+        };
+        Ok((Arc::new(own.clone()), Some(own)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Debug, Display};
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -21,10 +21,12 @@ const LATEST: TableDefinition<(), u64> = TableDefinition::new("latest_revision")
 /// The coordinator has every record in memory already.
 const CACHE_BYTES: usize = 4 << 20;
 
+#[derive(Clone)]
 pub struct Embedded(Arc<Inner>);
 
 struct Inner {
-    database: Database,
+    /// `None` once it is closed.
+    database: RwLock<Option<Database>>,
     place: String,
     bell: watch::Sender<()>,
 }
@@ -49,23 +51,37 @@ impl Embedded {
         Self::new(builder().create_with_backend(InMemoryBackend::new()), "memory".into())
     }
 
+    /// Waits for the calls under way and lets go of the file, whoever still holds a clone.
+    pub async fn close(self) {
+        let close =
+            move || drop(self.0.database.write().unwrap_or_else(PoisonError::into_inner).take());
+        let _ = tokio::task::spawn_blocking(close).await;
+    }
+
     fn new(opened: Result<Database, DatabaseError>, place: String) -> Result<Self, StoreError> {
         let database = opened.map_err(|error| match error {
             DatabaseError::DatabaseAlreadyOpen => StoreError::InUse(place.clone()),
             other => failed(&place, other),
         })?;
         prepare(&database).map_err(|error| failed(&place, error))?;
+        let database = RwLock::new(Some(database));
         Ok(Self(Arc::new(Inner { database, place, bell: watch::Sender::new(()) })))
     }
 
     fn off_thread<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Inner) -> Result<Result<T, StoreError>, redb::Error> + Send + 'static,
+        work: impl FnOnce(&Database) -> Result<Result<T, StoreError>, redb::Error> + Send + 'static,
     ) -> Pending<T> {
         let inner = self.0.clone();
         async move {
             let place = inner.place.clone();
-            let done = tokio::task::spawn_blocking(move || work(&inner)).await;
+            let done = tokio::task::spawn_blocking(move || {
+                let database = inner.database.read().unwrap_or_else(PoisonError::into_inner);
+                database
+                    .as_ref()
+                    .map_or_else(|| Ok(Err(failed(&inner.place, "it is closed"))), work)
+            });
+            let done = done.await;
             done.map_err(|panic| failed(&place, panic))?.map_err(|error| failed(&place, error))?
         }
         .boxed()
@@ -78,8 +94,8 @@ impl Store for Embedded {
     }
 
     fn read(&self, known: Revision) -> Pending<Vec<Entry>> {
-        self.off_thread(move |inner| {
-            let table = inner.database.begin_read()?.open_table(ENTRIES)?;
+        self.off_thread(move |database| {
+            let table = database.begin_read()?.open_table(ENTRIES)?;
             let mut entries = Vec::new();
             for row in table.iter()? {
                 let (key, stored) = row?;
@@ -93,8 +109,9 @@ impl Store for Embedded {
 
     /// Only one process can have the file, so its term never ends.
     fn swap(&self, changes: Vec<Change>, _: Option<Term>) -> Pending<Revision> {
-        self.off_thread(move |inner| {
-            let write = inner.database.begin_write()?;
+        let bell = self.0.bell.clone();
+        self.off_thread(move |database| {
+            let write = database.begin_write()?;
             let (mut entries, mut latest) = (write.open_table(ENTRIES)?, write.open_table(LATEST)?);
             let revision = latest.get(())?.map_or(0, |stored| stored.value()) + 1;
             latest.insert((), revision)?;
@@ -110,7 +127,7 @@ impl Store for Embedded {
             }
             drop((entries, latest));
             write.commit()?;
-            inner.bell.send_replace(());
+            bell.send_replace(());
             Ok(Ok(Revision(revision)))
         })
     }
