@@ -142,7 +142,7 @@ def test_rules_go_to_a_file_and_back_and_a_bad_one_changes_nothing(lazaret: Laun
     assert text(fleet, "export") == exported
     text(fleet, "apply", str(file))
     settles_on(fleet, "a")
-    for encoding in ["utf-8-sig", "utf-16"]:
+    for encoding in ["utf-8-sig", "utf-8"]:
         file.write_text(exported, encoding, newline="\r\n")
         text(fleet, "apply", str(file))
         assert text(fleet, "export") == exported

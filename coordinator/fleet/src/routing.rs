@@ -78,6 +78,7 @@ impl Fleet {
         let node = self.nodes.get_mut(&name).ok_or(NoPlace::Nowhere)?;
         self.turns += 1;
         node.last_turn = self.turns;
+        self.traffic.count(&name, demand.model);
         let slot = node.take_slot();
         let berth = &mut node.berths[index];
         let cached = self.prefixes.cached_on(demand.prefix, &name, berth);
@@ -134,8 +135,9 @@ impl Fleet {
             let is_resting = replica.standing == Standing::Probation
                 && self.turns - node.last_turn
                     < PROBATION_SHARE * u64::from(berth.peers.saturating_sub(1));
-            let is_spared = self.spared.contains(*name);
-            let drawbacks = (fullness >= 1.0, is_spared, is_resting || self.is_behind(replica));
+            let is_owed = self.traffic.owes(name, &replica.model, berth.peers);
+            let is_doubtful = is_resting || self.is_behind(replica);
+            let drawbacks = (fullness >= 1.0, self.traffic.spares(name), is_doubtful, !is_owed);
             (demand.plan != Some(&replica.plan), drawbacks, (cost * 16.0) as u64, node.last_turn)
         });
         best.map(|(name, _, _, index)| (name.clone(), index)).ok_or(why_not)

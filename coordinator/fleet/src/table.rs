@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::poison::Cases;
 use crate::prefix::{Odometer, PrefixIndex};
+use crate::rollout::{Rollout, Traffic};
 use crate::{
     Berth, Blame, ContentHash, Instance, Laggard, Link, Node, NodeName, Replica, ReplicaState,
     Standing,
@@ -26,7 +27,7 @@ pub struct Fleet {
     pub(crate) blames: Vec<Blame>,
     pub(crate) generation: u64,
     pub(crate) experiments: BTreeSet<(NodeName, String)>,
-    pub(crate) spared: BTreeSet<NodeName>,
+    pub(crate) traffic: Traffic,
     pub(crate) cases: Cases,
     pub(crate) prefixes: PrefixIndex,
     pub(crate) turns: u64,
@@ -98,9 +99,9 @@ impl Fleet {
         true
     }
 
-    /// Names the nodes that are to get only the requests that others have no slot for.
-    pub fn spare(&mut self, nodes: BTreeSet<NodeName>) {
-        self.spared = nodes;
+    /// Routes as these rollouts need from now on.
+    pub fn follow_rollouts(&mut self, rollouts: &[Rollout]) {
+        self.traffic = Traffic::for_rollouts(rollouts);
     }
 
     /// Tells the fleet how long it has been running, about once a second. Gives the replicas that

@@ -24,6 +24,14 @@ pub enum Presence {
     /// By the operator.
     Held,
     Lost,
+    /// Held and lost: it was most likely stopped on purpose.
+    Retired,
+}
+
+impl Presence {
+    pub fn is_linked(self) -> bool {
+        !matches!(self, Self::Lost | Self::Retired)
+    }
 }
 
 /// In the node's own words.

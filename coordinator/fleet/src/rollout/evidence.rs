@@ -37,6 +37,8 @@ pub enum Trial {
     },
     /// It is being tried again.
     Undecided(String),
+    /// Trying again would not help.
+    Impossible(String),
 }
 
 /// What one node has done under one plan.

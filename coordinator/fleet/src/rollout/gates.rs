@@ -11,6 +11,8 @@ pub(super) enum Finding {
     Passed(String),
     Failed(String),
     Waiting(String),
+    /// Only the operator can help.
+    Stuck(String),
 }
 
 /// Since the stage began.

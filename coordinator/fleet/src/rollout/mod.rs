@@ -16,6 +16,7 @@ mod record;
 pub mod speed;
 mod stage;
 mod start;
+mod traffic;
 
 pub use evidence::{Evidence, Sample, Shape, StepTimes, Trial, Work};
 pub use planner::World;
@@ -23,3 +24,4 @@ pub use record::{
     Exam, LeftOut, Limits, Moment, Outcome, Rollout, RolloutId, RolloutState, Stage, Track,
 };
 pub use start::{Proposal, StartError};
+pub(crate) use traffic::Traffic;

@@ -3,7 +3,7 @@
 use super::gates::Finding;
 use super::stage::Review;
 use super::{Evidence, Outcome, Rollout, Stage, Track};
-use crate::flags::{Law, Presence, Rule, Rulebook, Setting, Sighting};
+use crate::flags::{Law, Rule, Rulebook, Setting, Sighting};
 
 /// All that a coordinator knows at one moment.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl Rollout {
             let here: Vec<_> = here.map(|seen| &seen.site.node).collect();
             let is_linked = |node: &_| {
                 let mut all = world.sightings.iter();
-                all.any(|seen| seen.site.node == *node && seen.presence != Presence::Lost)
+                all.any(|seen| seen.site.node == *node && seen.presence.is_linked())
             };
             track.cohort.retain(|node, _| is_linked(node));
             track.members.retain(is_linked);
@@ -107,10 +107,12 @@ impl Rollout {
                 if world.now.saturating_sub(track.since_unix_millis) < allowed {
                     track.reason = what;
                 } else {
-                    track.pause(format!("its deadline passed at {}: {what}", track.stage));
-                    news.push(format!("paused: {}", track.reason));
+                    news.push(
+                        track.pause(format!("its deadline passed at {}: {what}", track.stage)),
+                    );
                 }
             }
+            Finding::Stuck(why) => news.push(track.pause(why)),
             Finding::Passed(how) => {
                 news.push(format!("{} passed: {how}", track.stage));
                 match review.next_stage(track) {
@@ -134,8 +136,9 @@ impl Track {
         (self.attempt, self.reason) = (self.attempt + 1, String::new());
     }
 
-    fn pause(&mut self, why: String) {
+    fn pause(&mut self, why: String) -> String {
         (self.is_paused, self.exam, self.reason) = (true, None, why);
+        format!("paused: {}", self.reason)
     }
 
     fn end(&mut self, outcome: Outcome, why: String) -> String {

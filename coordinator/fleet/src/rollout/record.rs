@@ -139,11 +139,6 @@ impl Rollout {
         self.tracks.iter().any(Track::is_live)
     }
 
-    /// The nodes that should get only the requests that others have no room for.
-    pub fn examined(&self) -> impl Iterator<Item = &NodeName> {
-        self.tracks.iter().filter_map(|track| Some(&track.exam.as_ref()?.node))
-    }
-
     /// False if some node's orders may differ between the two.
     pub fn reaches_as(&self, other: &Self) -> bool {
         let reach = |track: &Track| {

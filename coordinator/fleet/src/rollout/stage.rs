@@ -57,6 +57,8 @@ impl<'a> Review<'a> {
             let dispatches = seen.kernels.get(kernel).map_or(0, |state| state.dispatches);
             let entry = Entry { unix_millis: self.world.now, dispatches };
             track.cohort.insert(seen.site.node.clone(), entry);
+            // An exam is a stage's last gate, and this node has passed none of the others.
+            track.exam = None;
             if self.rollout.on {
                 track.pardons.extend(self.world.law.charges(seen, kernel));
             }
@@ -86,7 +88,15 @@ impl<'a> Review<'a> {
     pub fn judge(&self, track: &mut Track) -> Finding {
         match (track.stage, &track.exam) {
             (Stage::Qualifying, _) => self.examine(track, None),
-            (_, Some(exam)) => self.examine(track, exam.timing),
+            (_, Some(exam)) => {
+                let finding = self.examine(track, exam.timing);
+                match (finding, self.judged(track).find(|(node, _)| self.fit(node).is_none())) {
+                    (Finding::Passed(_), Some((node, _))) => {
+                        Finding::Waiting(format!("{node} is not healthy"))
+                    }
+                    (finding, _) => finding,
+                }
+            }
             (_, None) => match self.samples(track) {
                 Ok(samples) => self.compare_speed(track, &samples),
                 Err(finding) => finding,
@@ -117,6 +127,9 @@ impl<'a> Review<'a> {
             (Some(Trial::Undecided(why)), Some(node)) => {
                 Finding::Waiting(format!("{node} is {doing}, again: {why}"))
             }
+            (Some(Trial::Impossible(why)), Some(node)) => {
+                Finding::Stuck(format!("{node} cannot try it: {why}"))
+            }
             (None, Some(node)) => Finding::Waiting(format!("{node} is {doing}")),
         };
         track.exam = node.map(|node| Exam { node, timing });
@@ -138,7 +151,7 @@ impl<'a> Review<'a> {
         let mut latest = track.since_unix_millis;
         for (node, entry) in self.judged(track) {
             let wait = |what: &str| Finding::Waiting(format!("{node} {what}"));
-            let seen = self.seen.get(node).filter(|seen| seen.presence != Presence::Lost);
+            let seen = self.seen.get(node).filter(|seen| seen.presence.is_linked());
             let seen = seen.ok_or_else(|| wait("is lost"))?;
             let state = seen.kernels.get(&self.rollout.kernel);
             let has_run =
@@ -206,7 +219,7 @@ impl<'a> Review<'a> {
     fn judged<'t>(&self, track: &'t Track) -> impl Iterator<Item = (&'t NodeName, &'t Entry)> {
         track.cohort.iter().filter(|(node, _)| {
             self.seen.get(node).is_none_or(|seen| match seen.presence {
-                Presence::Held => false,
+                Presence::Held | Presence::Retired => false,
                 Presence::Healthy => self.is_open(node),
                 Presence::Unwell | Presence::Lost => true,
             })
@@ -216,7 +229,7 @@ impl<'a> Review<'a> {
     /// Whether the change can reach a node.
     fn is_open(&self, node: &NodeName) -> bool {
         self.seen.get(node).is_some_and(|seen| {
-            (seen.presence != Presence::Lost && self.rollout.selector.matches(&seen.site))
+            (seen.presence.is_linked() && self.rollout.selector.matches(&seen.site))
                 && self.rollout.obstacle(seen, self.world.law).is_none()
         })
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{LeftOut, Limits, Rollout, RolloutId, Stage, Track, World};
-use crate::flags::{Author, Engine, Law, Presence, Selector, Sighting};
+use crate::flags::{Author, Engine, Law, Selector, Sighting};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Proposal {
@@ -26,7 +26,7 @@ pub enum StartError {
          rollout abort {id}`"
     )]
     Overlaps { id: RolloutId, kernel: String, scope: String },
-    #[error("no node that has a model loaded matches {0}: `lazaret nodes` lists them")]
+    #[error("the selector ({0}) matches no node with a model loaded: `lazaret nodes` lists them")]
     NoMatch(String),
     #[error("the rollout would change no node, and {0} shows why: {1}")]
     AllLeftOut(String, String),
@@ -76,7 +76,7 @@ impl Rollout {
 
     /// The loaded sites that it selects, and first those for which it is a change.
     pub(super) fn candidates<'a>(&self, world: &World<'a>) -> Vec<&'a Sighting> {
-        let is_there = |seen: &Sighting| seen.presence != Presence::Lost && !seen.plan.0.is_empty();
+        let is_there = |seen: &Sighting| seen.presence.is_linked() && !seen.plan.0.is_empty();
         let selected =
             world.sightings.iter().filter(|it| is_there(it) && self.selector.matches(&it.site));
         // Examining llama-server restarts it, which is not done to confirm what it has.
@@ -103,7 +103,10 @@ impl Rollout {
             _ if !law.reaches(&staged[0], site) => Some(
                 "it runs llama-server, which takes this only from --engine llama-server".into(),
             ),
-            None if site.engine == Engine::Native => Some("its device has no such kernel".into()),
+            // llama-server lists no kernel unless it is on HRX, where it takes any substring.
+            None if site.engine == Engine::Native || seen.kernels.is_empty() => {
+                Some("its device has no such kernel".into())
+            }
             Some(state) if state.pinned => Some("it is pinned by its own --kernel".into()),
             _ => winner
                 .filter(|it| it.is_on() != self.on)

@@ -6,6 +6,7 @@ use lazaret_fleet::rollout::*;
 
 use crate::flags::blame_class;
 use crate::rig::{KERNEL, Rig, selector};
+use crate::{fleet_of, replica, turns};
 
 /// Under the brake, with a rollout begun that lifts it.
 fn rolling(names: &str) -> Rig {
@@ -239,4 +240,47 @@ fn the_brake_ends_a_rollout_and_so_does_an_off_that_it_would_override() {
         assert_eq!(rig.rollout().yields_to(&rule), ends, "{parts}");
     }
     assert!(rig.book.unset(KERNEL, &selector("node=a")));
+}
+
+#[test]
+fn a_node_gets_no_requests_while_it_qualifies_and_its_share_once_it_has_the_change() {
+    let (mut rig, (mut fleet, links)) = (rolling("abc"), fleet_of("abc"));
+    rig.tick();
+    fleet.follow_rollouts(&rig.rollouts);
+    assert_eq!(turns(&mut fleet, 6), "bcbcbc");
+
+    // With a request from another coordinator on it, it is never the cheapest.
+    fleet.report(&links[0], vec![replica()], 1);
+    rig.run_until(|rig| rig.on() == "a");
+    fleet.follow_rollouts(&rig.rollouts);
+    assert_eq!(turns(&mut fleet, 6), "abcabc");
+    rig.run();
+    fleet.follow_rollouts(&rig.rollouts);
+    assert_eq!(turns(&mut fleet, 6), "bcbcbc");
+}
+
+#[test]
+fn a_llama_server_node_takes_part_only_where_it_can_change() {
+    let mut rig = Rig::of("a");
+    rig.join("h", "m").site.engine = Engine::LlamaServer;
+    rig.obey();
+    let plain = rig.join("p", "m");
+    (plain.site.engine, plain.kernels) = (Engine::LlamaServer, Default::default());
+    for (on, parts, members) in
+        [(false, "", "a"), (true, "", "a"), (true, "engine=llama-server", "h")]
+    {
+        rig.start(on, parts).unwrap();
+        let tracks = rig.rollouts.remove(0).tracks;
+        let found = tracks.iter().flat_map(|track| &track.members).map(|node| node.as_str());
+        assert_eq!(found.collect::<String>(), members);
+    }
+}
+
+#[test]
+fn a_node_that_is_lost_during_anothers_exam_is_not_overlooked() {
+    let mut rig = rolling("ab");
+    rig.run_until(|rig| rig.on() == "ab" && rig.rollout().tracks[0].exam.is_some());
+    rig.node("b").presence = Presence::Lost;
+    rig.run();
+    assert_eq!(reason(&mut rig), "its deadline passed at 100%: b is not healthy");
 }

@@ -73,7 +73,7 @@ fn parse(bytes: Vec<u8>) -> Result<Vec<Rule>, String> {
     if bytes.len() as u64 > MOST_BYTES {
         return Err("it is over 1 MiB".into());
     }
-    let text = decode(bytes).ok_or("it is not UTF-8: save it as that")?;
+    let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8: save it as that")?;
     let file: FlagFile = toml::from_str(&text).map_err(|error| error.to_string())?;
     match file.format {
         Some(FORMAT) => {}
@@ -87,13 +87,4 @@ fn parse(bytes: Vec<u8>) -> Result<Vec<Rule>, String> {
         Rule { kernel, selector, setting: set, why, rollout: None }
     };
     Ok(file.rule.into_iter().map(rule).collect())
-}
-
-/// PowerShell's `>` writes UTF-16.
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let Some(wide) = bytes.strip_prefix(b"\xff\xfe") else { return String::from_utf8(bytes).ok() };
-    let (units, []) = wide.as_chunks() else { return None };
-    char::decode_utf16(units.iter().map(|&unit| u16::from_le_bytes(unit)))
-        .collect::<Result<_, _>>()
-        .ok()
 }

@@ -5,7 +5,7 @@ use lazaret_server::operator::{Action, Amendment, Author, Engine, Limits, Propos
 use serde_json::json;
 use tokio::task::JoinHandle;
 
-use crate::client::Server;
+use crate::client::{Server, soon};
 use crate::puppet::Puppet;
 
 const KERNEL: &str = "decode_split";
@@ -74,27 +74,15 @@ async fn nodes_that_a_change_restarts_get_it_one_at_a_time() {
 }
 
 #[tokio::test]
-async fn a_node_that_is_qualifying_is_spared_and_one_that_cannot_is_named() {
+async fn a_rollout_on_a_node_that_cannot_qualify_is_paused_at_once() {
     let server = Server::start().await;
-    let (_a, mut b) = (joined(&server, "a", "").await, joined(&server, "b", "").await);
+    let _node = joined(&server, "a", "").await;
     server.shows("a", "/state", "healthy").await;
-    server.shows("b", "/state", "healthy").await;
     let (selector, limits, author) = (Selector::default(), Limits::default(), Author::default());
     let proposal = Proposal { kernel: KERNEL.into(), on: false, selector, limits, author };
-    server.operate(move |client| client.start_rollout(&proposal)).await.unwrap();
-    crate::client::soon(async {
-        let look =
-            || server.operate(|client| client.rollouts().unwrap()[0].tracks[0].reason.clone());
-        while look().await
-            != "a is qualifying it, again: its build cannot qualify kernels: upgrade it"
-        {
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-        }
-    })
-    .await;
-    for prompt in ["one", "two", "three"] {
-        let answer = server.chat(json!({ "messages": [{ "role": "user", "content": prompt }] }));
-        b.accept().await.finish();
-        assert_eq!(answer.await.unwrap().status, 200);
-    }
+    let followed = server
+        .operate(move |client| client.follow_rollout(client.start_rollout(&proposal)?.id, |_| ()));
+    let rollout = soon(followed).await.unwrap();
+    assert_eq!(rollout.state, "paused");
+    assert_eq!(rollout.tracks[0].reason, "a cannot try it: its build is too old");
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use lazaret_fleet::Blame;
-use lazaret_fleet::flags::{Change, Engine, Law, Presence, Rule, Rulebook, Setting, Sighting};
+use lazaret_fleet::flags::{Change, Engine, Law, Rule, Rulebook, Setting, Sighting};
 use lazaret_fleet::rollout::RolloutId;
 use lazaret_store::Edit;
 use tokio::time::{Instant, sleep};
@@ -61,16 +61,17 @@ impl Roster {
     async fn wait_for_nodes(&self, draft: &Draft) -> Vec<Sighting> {
         let deadline = Instant::now() + TIME_TO_APPLY;
         loop {
-            let sightings = self.lock().sightings();
+            let (began, sightings) = (Instant::now(), self.lock().sightings());
             let is_awaited = |seen: &Sighting| {
-                (seen.presence != Presence::Lost && !seen.plan.0.is_empty())
+                (seen.presence.is_linked() && !seen.plan.0.is_empty())
                     && seen.generation < draft.generation
                     && draft.touched.iter().any(|rule| rule.selector.matches(&seen.site))
             };
             if !sightings.iter().any(is_awaited) || Instant::now() >= deadline {
                 return sightings;
             }
-            sleep(LOOK_PERIOD).await;
+            // Looking at a large fleet holds the lock that requests need.
+            sleep(LOOK_PERIOD.max(began.elapsed() * 4)).await;
         }
     }
 }
@@ -187,7 +188,7 @@ fn report(draft: Draft, before: &[Sighting], after: &[Sighting], dry_run: bool) 
                 seen.generation < draft.generation && law.would_change(site, kernel, state);
             let is_reached = rules().any(|it| it.kernel == *kernel && law.reaches(it, site));
             let (list, reason) = match state {
-                _ if is_due && seen.presence == Presence::Lost => {
+                _ if is_due && !seen.presence.is_linked() => {
                     (&mut report.pending, "it is lost, and gets the change when it is back".into())
                 }
                 _ if is_due || seen.plan.0.is_empty() => {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lazaret_fleet::flags::{Presence, Sighting};
+use lazaret_fleet::flags::Sighting;
 use lazaret_registry::BackendKind;
 
 use crate::nodes::Roster;
@@ -62,7 +62,7 @@ impl State {
             reason: state.reason,
             pinned: state.pinned,
             pending,
-            lost: seen.presence == Presence::Lost,
+            lost: !seen.presence.is_linked(),
             dispatches: state.dispatches,
             retry: self.reason_to_retry(seen, kernel).filter(|_| !state.on),
         })

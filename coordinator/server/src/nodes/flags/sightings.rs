@@ -89,6 +89,7 @@ pub(super) fn kernels(model: &ModelStatus) -> BTreeMap<String, KernelState> {
 fn presence(node: &Node, model: &str) -> Presence {
     let berth = node.berths().iter().find(|berth| berth.replica.model == model);
     match berth.map(|berth| berth.health()) {
+        _ if node.hold().is_some() && node.state() == NodeState::Lost => Presence::Retired,
         _ if node.hold().is_some() => Presence::Held,
         _ if node.state() == NodeState::Lost => Presence::Lost,
         Some(NodeState::Healthy) => Presence::Healthy,

@@ -80,8 +80,7 @@ impl State {
     ) -> Result<(), StoreError> {
         if view.differs(before, BOOK) || view.differs(before, LIVE) {
             self.statutes = Statutes::read(&view.into())?;
-            let examined = self.statutes.rollouts.iter().flat_map(Rollout::examined);
-            self.fleet.spare(examined.cloned().collect());
+            self.fleet.follow_rollouts(&self.statutes.rollouts);
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ impl Assignment {
     /// Asks until there is a verdict. The stage's deadline is what ends the asking.
     pub async fn examine(self, timing: Option<Shape>) {
         loop {
-            let trial = self.ask(timing).await.unwrap_or_else(Trial::Undecided);
+            let trial = self.ask(timing).await;
             let is_decided = !matches!(trial, Trial::Undecided(_));
             self.evidence.send_modify(|evidence| evidence.trial = Some(trial));
             if is_decided {
@@ -25,8 +25,10 @@ impl Assignment {
         }
     }
 
-    async fn ask(&self, timing: Option<Shape>) -> Result<Trial, String> {
-        let (channel, status) = self.look().ok_or("the node has gone")?;
+    async fn ask(&self, timing: Option<Shape>) -> Trial {
+        let Some((channel, status)) = self.look() else {
+            return Trial::Undecided("the node has gone".into());
+        };
         let Shape { streams, depth } = timing.unwrap_or_default();
         let request = QualifyRequest {
             content_hash: status.content_hash,
@@ -36,18 +38,26 @@ impl Assignment {
             streams,
             depth,
         };
-        let found =
-            care_client(channel).qualify(request).await.map_err(|status| match status.code() {
-                Code::Unimplemented => "its build cannot qualify kernels: upgrade it".into(),
-                _ => describe(&status),
-            })?;
-        let found = found.into_inner();
+        let found = match care_client(channel).qualify(request).await {
+            Ok(found) => found.into_inner(),
+            Err(status) => {
+                return match status.code() {
+                    Code::Unimplemented => Trial::Impossible("its build is too old".into()),
+                    Code::FailedPrecondition | Code::InvalidArgument => {
+                        Trial::Impossible(status.message().into())
+                    }
+                    _ => Trial::Undecided(describe(&status)),
+                };
+            }
+        };
         let speed_ratio = found.speed_ratio.filter(|ratio| ratio.is_finite());
         let why = found.reasons.join("; ");
         match found.verdict() {
-            QualificationVerdict::Passed => Ok(Trial::Passed { speed_ratio }),
-            QualificationVerdict::Refused => Ok(Trial::Refused { speed_ratio, why }),
-            QualificationVerdict::Inconclusive | QualificationVerdict::Unspecified => Err(why),
+            QualificationVerdict::Passed => Trial::Passed { speed_ratio },
+            QualificationVerdict::Refused => Trial::Refused { speed_ratio, why },
+            QualificationVerdict::Inconclusive | QualificationVerdict::Unspecified => {
+                Trial::Undecided(why)
+            }
         }
     }
 }
