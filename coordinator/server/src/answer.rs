@@ -163,10 +163,9 @@ fn random_words() -> Result<[u64; 3], ApiError> {
 
 fn blaming(error: RelayError, grammar_param: Option<&str>) -> ApiError {
     match (error, grammar_param) {
-        (RelayError::Grammar(why), Some(param)) => ApiError::invalid(
-            param,
-            format!("it cannot be enforced: {}", why.trim_end_matches('.')),
-        ),
+        (RelayError::Grammar(why), Some(param)) => {
+            ApiError::invalid(param, why.trim_end_matches('.'))
+        }
         (error, _) => error.into(),
     }
 }

@@ -187,6 +187,16 @@ fn a_custom_tool_in_a_namespace_is_called_as_what_it_is() {
 }
 
 #[test]
+fn a_custom_call_that_is_cut_short_has_the_input_so_far() {
+    let body = json!({ "input": "Hi", "tools": [{ "type": "custom", "name": "patch" }] });
+    for cut in ["", "\\", "\\u00", "\""] {
+        let said = format!(r#"<tool_call>{{"name": "patch", "arguments": {{"input": "a\nb{cut}"#);
+        let item = &answer(openai::read_responses, body.clone(), &said).0["output"][0];
+        assert_eq!([&item["input"], &item["status"]], ["a\nb", "incomplete"]);
+    }
+}
+
+#[test]
 fn a_message_is_streamed_block_by_block() {
     let body = json!({
         "messages": [says("user", "Hi")], "tools": [{ "name": "run" }], "thinking": { "type": "enabled" },

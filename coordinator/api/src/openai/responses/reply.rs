@@ -304,7 +304,11 @@ impl OutputItem<'_> {
 }
 
 fn custom_input(arguments: &str) -> Cow<'_, str> {
-    let parsed: Value = serde_json::from_str(arguments).unwrap_or_default();
+    // A call that was cut short is closed, without any escape that it ends inside.
+    let ends = (0..r"\ud83d\ude42".len()).filter_map(|cut| arguments.len().checked_sub(cut));
+    let closed = ends.filter_map(|end| Some(format!("{}\"}}", arguments.get(..end)?)));
+    let mut texts = [arguments.to_owned(), format!("{arguments}}}")].into_iter().chain(closed);
+    let parsed: Value = texts.find_map(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
     parsed[CUSTOM_INPUT].as_str().map_or(arguments.into(), |input| input.to_owned().into())
 }
 
