@@ -30,6 +30,9 @@ macro_rules! under_every_condition {
     )+};
 }
 
+// After the macro, which it uses.
+mod split;
+
 mod cpu {
     use std::sync::{Arc, LazyLock};
 
