@@ -66,7 +66,7 @@ impl Samples {
             |index| !Gate::CLIFF.is_approached(Estimate::new(self.rises(0, index).into_iter()));
         let needs_only_on = round > LEAST_SAMPLES
             && self.speed(false).slower == Ruling::Pass
-            && (1..self.depths.len()).step_by(2).all(looks_smooth);
+            && (0..self.depths.len()).filter(|&index| self.may_be_a_cliff(index)).all(looks_smooth);
         if needs_only_on { vec![0] } else { vec![round % 2, 1 - round % 2] }
     }
 
@@ -87,7 +87,7 @@ impl Samples {
         let [on, off] = [0, 1].map(|side| 1.0 / self.usual(side, index));
         let (depth, cliff) = (self.depths[index], Ruling::Pass);
         let mut row = Depth { depth, on, off, cliff_on: None, cliff_off: None, cliff };
-        if index % 2 == 1 {
+        if self.may_be_a_cliff(index) {
             let [on, off] = [0, 1].map(|side| self.rises(side, index));
             let [rise_on, rise_off] = [&on, &off].map(|rises| Estimate::new(rises.iter().copied()));
             // A cliff that is there with the kernel off too is some other kernel's.
@@ -99,6 +99,11 @@ impl Samples {
             row.cliff_off = is_shared.then(|| rise_off.value.exp_m1());
         }
         row
+    }
+
+    /// With one boundary only, there is no stretch to show what depth itself costs.
+    fn may_be_a_cliff(&self, index: usize) -> bool {
+        index % 2 == 1 && self.depths.len() > 2
     }
 
     /// On and off, in each round that had both.
@@ -120,10 +125,7 @@ impl Samples {
     fn rises(&self, side: usize, index: usize) -> Vec<f64> {
         let length = |from: usize| (self.depths[from + 1] - self.depths[from]) as f64;
         let stretch = if index >= 3 { index - 2 } else { index };
-        let slope = match stretch + 1 < self.depths.len() {
-            true => (self.usual(side, stretch + 1) - self.usual(side, stretch)) / length(stretch),
-            false => 0.0,
-        };
+        let slope = (self.usual(side, stretch + 1) - self.usual(side, stretch)) / length(stretch);
         let growth = slope.max(0.0) * length(index - 1);
         let rise = |round: &Vec<f64>| (round[index] / (round[index - 1] + growth)).ln();
         self.seconds[side].iter().map(rise).collect()
@@ -190,6 +192,15 @@ mod tests {
     fn noise_that_could_hide_a_loss_passes_nothing() {
         let slower = |side, depth| plain(side, depth) * [1.1, 1.0][side];
         assert!((0..20).all(|seed| rulings(seed, 0.5, slower) != [Ruling::Pass; 2]));
+    }
+
+    #[test]
+    fn one_boundary_alone_shows_no_cliff() {
+        let mut samples = Samples::new(Role::Prompt, vec![0, 64]);
+        (1..=10)
+            .for_each(|round| (0..2).for_each(|side| samples.record(side, round, vec![1.0, 1.2])));
+        let speed = samples.speed(false);
+        assert!(speed.is_settled() && speed.depths.iter().all(|at| at.cliff_on.is_none()));
     }
 
     #[test]

@@ -20,9 +20,8 @@ impl Finding {
             rows.extend(cells.iter().any(Option::is_some).then(|| row(name, cells)));
         };
         add("Repeats that agree", &|n| Some(format!("{} of {}", n.repeats_agreeing, n.repeats)));
-        let roles: [(&str, fn(&Numerics) -> Option<Comparison>); 2] =
-            [("Generated", |n| n.generated), ("Prompt", |n| n.prompt)];
-        for (role, of) in roles {
+        for (role, is_prompt) in [("Generated", false), ("Prompt", true)] {
+            let of = |n: &Numerics| if is_prompt { n.prompt } else { n.generated };
             add(&format!("{role} tokens: KL from the CPU (limit)"), &|n| of(n).map(kl_and_limit));
             add("... its 99th percentile", &|n| Some(figure(of(n)?.closeness.kl_p99)));
             add("... same top token", &|n| Some(format!("{:.1}%", 100.0 * of(n)?.closeness.top_1)));
