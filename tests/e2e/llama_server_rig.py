@@ -9,11 +9,13 @@ from typing import Any
 
 from fleet import Fleet
 from openai.types import Completion
-from processes import Launcher, tiny_model
+from processes import Launcher, fixture
 
+# conda-forge's build has no AVX, so even the tiny models cost it milliseconds a token.
+LEAST_MODEL = "tokenizers/qwen2.gguf"
 DISABLE = "GGML_HRX_DISABLE_DISPATCH"
 MEMORY_FAULT = "HSA_STATUS_ERROR_MEMORY_FAULT"
-# The tiny models' tokens from here on are letters, so a stream of them omits none.
+# In the models here these tokens are whole text, so a stream of them omits none.
 LETTERS = {str(token): 100 for token in range(300, 320)}
 
 
@@ -59,13 +61,23 @@ def option(launch: Any, name: str) -> str:
 
 
 class MixedFleet(Fleet):
-    def __init__(self, lazaret: Launcher, *coordinator_options: str) -> None:
+    def __init__(self, lazaret: Launcher, *coordinator_options: str, context: int = 96) -> None:
         super().__init__(lazaret, "", coordinator_options)
+        self.context = str(context)
         self.wrapper = Wrapper(lazaret.folder / "wrapper")
 
     def start(self, name: str, *options: str, model: str = "") -> None:
         where = ["--join", self.address, "--name", name, *self.data]
-        served = ["-m", model or tiny_model(), "--alias", "m", "-t", "1", "-c", "256"]
+        served = [
+            "-m",
+            model or fixture(LEAST_MODEL),
+            "--alias",
+            "m",
+            "-t",
+            "1",
+            "-c",
+            self.context,
+        ]
         care = ["--allow-drills", "--probation", "0.3"]
         self.nodes[name] = self.lazaret.start("node", *where, *served, *care, *options)
 

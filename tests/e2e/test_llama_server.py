@@ -23,11 +23,11 @@ CJK_AND_EMOJI = "龘😀" * 4
 def pair(tmp_path_factory: pytest.TempPathFactory) -> Iterator[MixedFleet]:
     """The server's own defaults would show in any answer that a request left them to."""
     with closing(Launcher(tmp_path_factory.mktemp("pair"))) as lazaret:
-        fleet = MixedFleet(lazaret, "--audit-share", "1")
+        fleet = MixedFleet(lazaret, "--audit-share", "1", context=256)
         defaults = "--top-k 1 --min-p 1 --typical 0.01 --mirostat 2 --repeat-penalty 9 --ignore-eos"
         fleet.wrapper.order(arguments=defaults.split())
-        fleet.start("native", "--device", "cpu")
-        fleet.add_hrx("hrx", "-np", "2")
+        fleet.start("native", "--device", "cpu", model=tiny_model())
+        fleet.add_hrx("hrx", "-np", "2", model=tiny_model())
         yield fleet
 
 
@@ -91,8 +91,8 @@ def test_a_schema_is_held_to_through_a_restart_of_the_server(
     lazaret: Launcher, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setenv("ONEBIT_HRX_DECODE_SPLIT", "1")
-    fleet = MixedFleet(lazaret)
-    fleet.add_hrx()
+    fleet = MixedFleet(lazaret, context=256)
+    fleet.add_hrx(model=tiny_model())
     fleet.command("drill", "hrx", "device-lost", "--kernel", "decode_split", "--past-depth", "40")
     word = {"enum": ["lighthouse keeper of the northern harbour", "中文😀 of the southern harbour"]}
     schema = {"type": "array", "items": word, "minItems": 3, "maxItems": 3}

@@ -38,7 +38,7 @@ def test_decode_split_is_off_unless_a_variable_says_otherwise_and_the_users_list
 
 
 def test_a_rule_may_name_any_substring_and_its_restart_loses_no_answer(lazaret: Launcher) -> None:
-    fleet = MixedFleet(lazaret)
+    fleet = MixedFleet(lazaret, context=256)
     fleet.add_hrx()
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(fleet.ask, [300], logit_bias=LETTERS, max_tokens=250)
@@ -54,7 +54,7 @@ def test_a_rollout_qualifies_decode_split_and_turns_it_on(
     lazaret: Launcher, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setenv("LAZARET_TEST_CLOCK", "1")
-    fleet = MixedFleet(lazaret)
+    fleet = MixedFleet(lazaret, context=160)
     fleet.add_hrx()
     words = "rollout start decode_split=on --engine llama-server --wait --soak 1 --sample 8"
     result = run(*words.split(), "--url", fleet.address)

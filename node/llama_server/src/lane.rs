@@ -1,4 +1,7 @@
-//! Requests on their way through the servers, and the watch that is kept on those.
+//! Requests on their way through the servers.
+
+mod binding;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,12 +14,12 @@ use lazaret_grammar::Compiler;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
-use tracing::{info, warn};
+use tracing::warn;
 
 use crate::drawing::{Drawing, Note, State};
 use crate::drills::Occasion;
 use crate::lexicon::Lexicon;
-use crate::marks::{Mark, Witness};
+use crate::marks::Witness;
 use crate::process::{Servers, Sign};
 use crate::slots::Slots;
 use crate::{Cause, DECODE_SPLIT, Failure, Setup};
@@ -312,60 +315,6 @@ impl Lane {
         if spans[0].0 == id {
             self.step = took.map(|took| StepTime { role: Role::Generated, took, spans });
         }
-        Ok(())
-    }
-
-    async fn tick(&mut self) -> Result<(), Failure> {
-        if self.witness.is_in_doubt() {
-            let mut quoted = self.quotations();
-            quoted.extend(self.running.values().flat_map(|it| self.witness.left_in(it.slot)));
-            self.witness.weigh(&quoted).map_or(Ok(()), |mark| Err(mark.failure()))?;
-        }
-        let is_called = self.running.values().any(|running| !running.is_compiling);
-        self.silence = if is_called { self.silence + TICK } else { Duration::ZERO };
-        if self.silence <= self.step_timeout {
-            return Ok(());
-        }
-        let hang = format!("llama-server made no progress in {:?}", self.step_timeout);
-        Err(self.inquest(None, Cause::Hang.with(hang)).await)
-    }
-
-    fn quotations(&self) -> Vec<Mark> {
-        self.running.values().flat_map(|it| self.lexicon.quotations(&it.request)).collect()
-    }
-
-    async fn inquest(&mut self, sign: Option<Sign>, symptom: Failure) -> Failure {
-        let signs = self.witness.testify().into_iter().map(Sign::Mark).chain(sign).collect();
-        let quoted = self.quotations();
-        self.servers.inquest(signs, symptom, |mark| !quoted.contains(&mark)).await
-    }
-
-    async fn bind(&mut self, tell: &mut impl FnMut(News)) -> Result<(), Failure> {
-        let (Some(&(_, deadline)), Some((flags, _))) =
-            (self.bindings.first(), self.bindings.last())
-        else {
-            return Ok(());
-        };
-        let (flags, list) = (flags.clone(), self.setup.disabled(flags));
-        if list != self.setup.disabled(&self.flags) {
-            if !self.running.is_empty() && Instant::now() < deadline {
-                return Ok(());
-            }
-            for id in Vec::from_iter(self.running.keys().copied()) {
-                let unfinished = self.unseat(id).map(|request| (id, request));
-                self.waiting.extend(unfinished);
-            }
-            // These tokens were drawn under the old plan.
-            tell(self.progress());
-            info!(disabled = list.as_deref().unwrap_or(""), "restarting llama-server");
-            self.servers.end().await;
-            self.servers =
-                Servers::start(&self.setup, &flags, &self.lexicon, self.step_timeout).await?;
-            (self.slots, self.witness) = (Slots::new(self.setup.slots), Witness::default());
-            self.silence = Duration::ZERO;
-        }
-        self.flags = flags;
-        self.bindings.drain(..).for_each(|_| tell(News::Bound(self.setup.plan_hash(&self.flags))));
         Ok(())
     }
 

@@ -78,7 +78,10 @@ impl Setup {
             // HRX is taken only by name, since its kernels' flags are settled before it is listed.
             let mut places = gpus.iter().map(|&(name, _)| Place::Gpu(name.into()));
             options.device = places.find(|place| !place.is_hrx()).unwrap_or_else(|| {
-                cpu_fallback = Some(format!("this {ENGINE} lists no GPU but for any HRX device"));
+                cpu_fallback = Some(match gpus.is_empty() {
+                    true => format!("this {ENGINE} lists no GPU"),
+                    false => "HRX is used only with --device hrx".into(),
+                });
                 Place::Cpu
             });
         }
@@ -171,7 +174,10 @@ impl Setup {
         if let Some(list) = self.disabled(flags) {
             command.env(DISABLE_DISPATCH, list);
         }
-        let layers = options.gpu_layers.as_deref().unwrap_or("999");
+        // With no layers, a device for prompts would be one in name only.
+        let layers =
+            options.gpu_layers.as_deref().filter(|&n| n != "0" || *place == options.device);
+        let layers = layers.unwrap_or("999");
         command.arg("-m").arg(&self.model).args(match place {
             // Given a GPU and no layers, llama.cpp still sends it the products of large batches.
             Place::Gpu(name) if layers != "0" || options.claims_host_buffers => {
@@ -289,6 +295,18 @@ mod tests {
         assert_eq!((&*id, &*name), ("vulkan:0", "Radeon (RADV)"));
         let setup = Setup::settle(options(Place::Auto), "1", "  BLAS: MKL (0 MiB, 0 MiB free)");
         assert_eq!((&*setup.device.id, setup.cpu_fallback.is_some()), ("cpu", true));
+    }
+
+    #[test]
+    fn with_no_layers_the_decoding_server_gets_no_device_and_the_prompts_server_keeps_its_own() {
+        let (gpu_layers, prefill_device) = (Some("0".into()), Some(Place::Gpu("HRX0".into())));
+        let options = Options { gpu_layers, prefill_device, ..options(Place::Auto) };
+        let setup = Setup::settle(options, "1", LISTING);
+        for (place, expected) in
+            setup.halves().zip([r#""none" "-ngl" "0""#, r#""HRX0" "-ngl" "999""#])
+        {
+            assert!(format!("{:?}", setup.command(place, &Flags::default())).contains(expected));
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::mapped::Mapped;
-use crate::{Card, ModelError, gguf, hash};
+use crate::{Card, ModelError, Problem, gguf, hash};
 
 /// What the file says of itself, whatever its architecture and its tensors' types.
 pub struct Description {
@@ -16,6 +16,9 @@ pub struct Description {
 impl Description {
     /// Takes any one shard, if the model has several.
     pub fn read(path: &Path) -> Result<Self, ModelError> {
+        if path.is_dir() {
+            return Err(Problem::Invalid("llama-server reads only GGUF files".into()).at(path));
+        }
         gguf::describe(path)
     }
 

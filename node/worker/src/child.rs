@@ -22,9 +22,6 @@ use crate::{convert, pipe};
 
 const BACKGROUND_NICENESS: i32 = 10;
 
-/// With `--allow-drills`, has steps timed by a [`TestClock`].
-const TEST_CLOCK_VARIABLE: &str = "LAZARET_TEST_CLOCK";
-
 /// The whole life of an engine's process, whose standard input is the pipe to its node.
 pub fn run_engine() -> io::Result<()> {
     forbid_core_dumps()?;
@@ -99,8 +96,7 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
         .map_err(|error| LoadFailure::Files(format!("cannot hash this program: {error}")))?;
 
     let (drills, orders) = mpsc::channel();
-    let wants_clock = std::env::var_os(TEST_CLOCK_VARIABLE).is_some_and(|value| value == "1");
-    let clock = (launch.allow_drills && wants_clock).then(TestClock::default);
+    let clock = (launch.allow_drills && TestClock::is_wanted()).then(TestClock::default);
     if launch.allow_drills {
         let drilled = Drilled::new(backend, orders, getrandom::u64().unwrap_or_default());
         backend = Box::new(match &clock {
