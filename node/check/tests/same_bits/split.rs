@@ -44,6 +44,8 @@ mod vulkan {
 
     use super::*;
 
+    type Open = fn(&Graph) -> Box<dyn Backend>;
+
     static GPU: LazyLock<Gpu> = LazyLock::new(|| lazaret_vulkan::devices().unwrap().remove(0));
 
     fn gpu(graph: &Graph) -> Box<dyn Sequel> {
@@ -56,7 +58,7 @@ mod vulkan {
     /// The first alone takes activations onto the GPU and pages off it and on, and queues steps
     /// behind a prompt. It is all that lavapipe has time for.
     static SUBJECTS: LazyLock<Vec<Subject>> = LazyLock::new(|| {
-        let placements: [fn(&Graph) -> Box<dyn Backend>; 4] = [
+        let placements: [Open; 4] = [
             |graph| hand_over(graph, layered(graph, gpu), gpu(graph)),
             |graph| layered(graph, gpu),
             |graph| hand_over(graph, cpu(graph), gpu(graph)),
