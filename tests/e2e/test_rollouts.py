@@ -59,7 +59,7 @@ def test_a_good_kernel_goes_through_its_stages_and_so_does_the_slower_off(
     fleet = fleet_of(lazaret, "abcde")
     brake(fleet)
     before = dispatches(fleet)
-    with fleet.under_load():
+    with fleet.under_load(clients=2):
         on = wait_for(fleet, "start", f"{KERNEL}=on", *QUICK)
         assert on["state"] == "done", on
         assert stages(on) == ["1 node reaches a", "25% reaches b", "100% reaches c, d, e"]
@@ -89,7 +89,7 @@ def test_a_bad_kernel_is_refused_before_any_client_sees_it(
     fleet = fleet_of(lazaret, "ab", context=context)
     brake(fleet)
     drill_all(fleet, *drill)
-    with fleet.under_load():
+    with fleet.under_load(clients=1):
         rollout = wait_for(fleet, "start", f"{KERNEL}=on", *QUICK)
     (track,) = rollout["tracks"]
     assert (rollout["state"], track["cohort"]) == ("refused", []), rollout
@@ -101,7 +101,7 @@ def test_a_kernel_that_faults_only_under_traffic_touches_one_node(lazaret: Launc
     fleet = fleet_of(lazaret, "abc")
     brake(fleet)
     drill_all(fleet, "device-lost", "--min-batch", "8")
-    with fleet.under_load():
+    with fleet.under_load(clients=1):
         fleet.command("rollout", "start", f"{KERNEL}=on", *ENDLESS)
 
         def is_ended_by_a_burst() -> bool:
@@ -124,7 +124,7 @@ def test_a_kernel_ends_on_for_the_model_that_it_speeds_up_and_off_for_the_other(
     fleet = fleet_of(lazaret, "a", "--model", tiny_model("llama"), "--alias", "n")
     brake(fleet)
     drill_all(fleet, "slow", "--by", "1.3", "--model", "n")
-    with fleet.under_load():
+    with fleet.under_load(clients=1):
         rollout = wait_for(fleet, "start", f"{KERNEL}=on", *QUICK)
     assert {it["model"]: it["state"] for it in rollout["tracks"]} == {"m": "done", "n": "refused"}
     kernels = {it["name"]: it["kernels"][KERNEL]["on"] for it in fleet.node("a")["models"]}
@@ -133,7 +133,7 @@ def test_a_kernel_ends_on_for_the_model_that_it_speeds_up_and_off_for_the_other(
 
 def test_an_idle_fleet_is_rid_of_its_blame_on_synthetic_traffic(lazaret: Launcher) -> None:
     fleet = fleet_of(lazaret, "ab")
-    with fleet.under_load():
+    with fleet.under_load(clients=1):
         drill_all(fleet, "nan")
         fleet.verdict_on("a")
         fleet.verdict_on("b")
@@ -167,7 +167,7 @@ def test_a_rollout_is_steered_outlasts_its_coordinator_and_yields_to_the_brake(
     assert fleet.command("rollout", "abort")[0]["state"] == "rolled_back"
     eventually(lambda: fleet.running(KERNEL) == "")
 
-    with fleet.under_load():
+    with fleet.under_load(clients=1):
         fleet.command("rollout", "start", f"{KERNEL}=on", *ENDLESS)
         eventually(lambda: fleet.running(KERNEL) == "a")
         assert fleet.command("flags", "set", KERNEL, "off")["rollouts_ended"] == [2]

@@ -113,8 +113,8 @@ impl<'a> Review<'a> {
         }
         let may = |node: &&NodeName| timing.is_none() || track.cohort.contains_key(*node);
         let sitting = track.exam.as_ref().map(|exam| &exam.node);
-        let node = sitting.into_iter().chain(track.members.iter().filter(may));
-        let node = node.cloned().find(|node| self.fit(node).is_some());
+        let mut choice = sitting.into_iter().chain(track.members.iter().filter(may));
+        let node = choice.find(|node| self.fit(node).is_some()).cloned();
         let doing =
             if timing.is_some() { "timing itself with and without it" } else { "qualifying it" };
         let finding = match (trial, &node) {
