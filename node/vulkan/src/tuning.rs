@@ -51,10 +51,9 @@ pub(crate) struct Tuning {
     pub chain_threads: usize,
     /// Its most rows.
     pub matrix_tokens: usize,
-    /// A thread has as many blocks on their way as a workgroup's rows go into this.
-    pub matrix_ahead: usize,
-    /// Or just one, if a core has more workgroups than this to get through, of few rows.
-    pub crowd: usize,
+    /// The blocks that a thread has on their way, for one fragment of rows, for two, and so on.
+    /// After these, one.
+    pub matrix_ahead: Vec<usize>,
     /// For choosing a workgroup's rows: the device's cores, and the rows that cost as much as unpacking.
     pub cores: usize,
     pub unpack_tokens: usize,
@@ -120,11 +119,16 @@ impl Tuning {
             unsorted_rows: 4,
             // 1 copy was 9% slower, and 32, which take longer to fill, 3%.
             iq4_copies: 16,
+            // Few tiles leave most cores idle, where threads can share a tile among several. Many
+            // keep memory busy on threads until a fragment is full.
             matrix_rows: vec![[0, 17], [40, 4], [256, 8]],
+            // Always eight. Four sum twice the runs each: up to a fifth slower from 32 rows on.
             chain_threads: 10_000_000,
+            // Eight fragments just fit in the registers. Two workgroups of four were 40% slower.
             matrix_tokens: 64,
-            matrix_ahead: 48,
-            crowd: 3,
+            // Two blocks for two fragments let a core hold two workgroups, which three fragments
+            // cannot. The 4B was then 5% faster at 16 streams, and fell by 13% at the 17th.
+            matrix_ahead: vec![4, 4, 2],
             cores: 132,
             unpack_tokens: 24,
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
@@ -187,7 +191,7 @@ impl Tuning {
             matrix_rows: vec![[0, 8]],
             chain_threads: 3000,
             matrix_tokens: 16,
-            matrix_ahead: 8,
+            matrix_ahead: vec![2],
             cores: 1,
             split_groups: 32,
             split_threads: 128,
@@ -239,8 +243,8 @@ impl Tuning {
             (counts.iter().all(|n| (1..=1 << 20).contains(n)), "counts are from 1 to 2^20"),
             ((1..=4096).contains(&self.prompt_rows), "prompt_rows is from 1 to 4096"),
             (
-                powers.iter().all(|n| n.is_power_of_two() && *n <= 32),
-                "tokens, copies and subgroups are powers of two, up to 32",
+                powers.iter().chain(&self.matrix_ahead).all(|n| n.is_power_of_two() && *n <= 32),
+                "tokens, copies, subgroups and matrix_ahead are powers of two, up to 32",
             ),
             ([8, 16, 32, 64].contains(&self.matrix_tokens), "matrix_tokens is 8, 16, 32 or 64"),
             (

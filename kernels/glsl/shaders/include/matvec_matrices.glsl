@@ -48,10 +48,13 @@ shared Unit stage[SUBGROUPS][UNITS * max(INPUTS_AT + ENTRIES * 3, SHARED_TOKENS 
 shared float row_factors[SUBGROUPS][FACTORS * SUBGROUP];
 shared float input_factors[SUBGROUPS][min(FACTORS, 3) * ENTRIES];
 
-// A block that there is, for one that may lie past the row's end.
-const bool OVERRUNS = MATRIX_TEAMS * CHAIN_BLOCKS > BLOCKS;
+// A block that there is, for one that may lie past the chain's end or the row's.
 uint within(uint block) {
-    return OVERRUNS ? min(block, BLOCKS - 1) : block;
+    return min(block, min((team() % MATRIX_TEAMS + 1) * CHAIN_BLOCKS, BLOCKS) - 1);
+}
+
+bool has_entry(uint e) {
+    return (e + 1) * SUBGROUP <= ENTRIES || e * SUBGROUP + gl_SubgroupInvocationID < ENTRIES;
 }
 
 uint factors_of(Format f) {
@@ -78,7 +81,7 @@ void stage_inputs(Format f, uvec4 fetched[OWN_ENTRIES][3]) {
     uint s = gl_SubgroupID;
     UNROLL(e, OWN_ENTRIES) {
         uint entry = e * SUBGROUP + gl_SubgroupInvocationID;
-        if (ENTRIES % SUBGROUP != 0 && entry >= ENTRIES) break;
+        if (!has_entry(e)) break;
         UNROLL(i, 2) put(INPUTS_AT + entry * 3 + i, fetched[e][i]);
         vec4 x = uintBitsToFloat(fetched[e][2]);
         vec3 factors = has_half_scales(f) ? x.xyz : x.xww;
@@ -86,11 +89,15 @@ void stage_inputs(Format f, uvec4 fetched[OWN_ENTRIES][3]) {
     }
 }
 
+// Entries past the batch repeat its last token.
 void fetch_inputs(Batch batch, uint first, inout uvec4 fetched[OWN_ENTRIES][3]) {
     UNROLL(e, OWN_ENTRIES) {
-        uint entry = (e * SUBGROUP + gl_SubgroupInvocationID) % ENTRIES;
+        uint entry = e * SUBGROUP + gl_SubgroupInvocationID;
         uint block = within(first + entry / TOKENS), token = entry % TOKENS;
-        UNROLL(i, 3) fetched[e][i] = p.in_packed.at[packed_input(batch, token, block * 3 + i)];
+        UNROLL(i, 3) {
+            uint at = packed_input(batch, token, block * 3 + i);
+            if (has_entry(e)) fetched[e][i] = p.in_packed.at[at];
+        }
     }
 }
 
@@ -146,9 +153,10 @@ void fold_block(Format f, uint first, inout float sums[FRAGMENTS][STRIPS][ELEMEN
 
 #define EACH_SUM UNROLL(t, FRAGMENTS) UNROLL(strip, STRIPS) UNROLL(e, ELEMENTS)
 
-// A turn of the loop takes AHEAD blocks, while the next turn's are on their way. Every team takes
-// the same turns, past the row's end with weights of 0: where subgroups may part ways, NVIDIA's
-// barrier among one costs 30 instructions, not 1.
+// A turn of the loop takes AHEAD blocks, while the next turn's are on their way. The loop has no
+// branch that it can do without. So the last turn fetches its own block again, which measured faster
+// than a test, and every team takes the same turns, past the row's end with weights of 0: where
+// subgroups may part ways, NVIDIA's barrier among one costs 30 instructions, not 1.
 void sum_chain(Format f, Vectors matrix, uint row, Batch batch, out float chain[FRAGMENTS][STRIPS][ELEMENTS]) {
     uint first = team() % MATRIX_TEAMS * CHAIN_BLOCKS;
     Stored next[AHEAD];
@@ -163,18 +171,18 @@ void sum_chain(Format f, Vectors matrix, uint row, Batch batch, out float chain[
     [[dont_unroll]] for (uint turn = 0; turn < CHAIN_BLOCKS; turn += AHEAD) {
         Stored now[AHEAD];
         UNROLL(i, AHEAD) now[i] = next[i];
-        if (turn + AHEAD < CHAIN_BLOCKS) UNROLL(i, AHEAD) {
+        if (AHEAD < CHAIN_BLOCKS) UNROLL(i, AHEAD) {
             next[i] = fetch(f, matrix, row / 32, row % 32, within(first + turn + AHEAD + i));
         }
         UNROLL(i, AHEAD) {
             uint done = turn + i;
             Block w = unpack(f, now[i]);
-            if (OVERRUNS && first + done >= BLOCKS) w.scale = w.minimum = vec2(0);
+            if (MATRIX_TEAMS * CHAIN_BLOCKS > BLOCKS && first + done >= BLOCKS) w.scale = w.minimum = vec2(0);
             barrier_among(SUBGROUP);
             stage_weights(f, w);
             if (i % INPUT_BLOCKS == 0) {
                 stage_inputs(f, fetched);
-                if (done + INPUT_BLOCKS < CHAIN_BLOCKS) fetch_inputs(batch, first + done + INPUT_BLOCKS, fetched);
+                if (INPUT_BLOCKS < CHAIN_BLOCKS) fetch_inputs(batch, first + done + INPUT_BLOCKS, fetched);
             }
             barrier_among(SUBGROUP);
             fold_block(f, i % INPUT_BLOCKS * TOKENS, sums);

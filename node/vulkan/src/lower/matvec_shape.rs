@@ -138,12 +138,9 @@ impl Lowering<'_> {
         let factors = kinds().map(factors_of).max()?;
         let (subgroup, threads) = (capabilities.subgroup, order.chain_teams * TILE_ROWS);
         let chain_blocks = order.chain_runs * order.run_blocks;
-        let waves = |tokens: usize| (y * self.rows.div_ceil(tokens)).div_ceil(tuning.cores);
         let ahead = |tokens: usize| {
-            // With many workgroups waiting for a core, the registers are better spent on a second.
-            let crowded = tokens <= 2 * n && waves(tokens) > tuning.crowd;
-            let most = if crowded { 1 } else { (tuning.matrix_ahead / tokens).clamp(1, 4) };
-            halving(1 << most.ilog2()).find(|ahead| chain_blocks % ahead == 0).unwrap_or(1)
+            let most = tuning.matrix_ahead.get(tokens / n - 1).copied().unwrap_or(1);
+            halving(most).find(|ahead| chain_blocks % ahead == 0).unwrap_or(1)
         };
         let input_blocks = |tokens: usize| (subgroup / tokens).clamp(1, ahead(tokens));
         let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n));
@@ -155,7 +152,11 @@ impl Lowering<'_> {
             threads / subgroup * (stage + scales) + copies * 1024 + exchange
                 <= capabilities.shared_bytes
         };
-        let cost = |&(tokens, _): &(usize, usize)| waves(tokens) * (tuning.unpack_tokens + tokens);
+        // A core has registers for about one workgroup at a time.
+        let cost = |&(tokens, _): &(usize, usize)| {
+            let waves = (y * self.rows.div_ceil(tokens)).div_ceil(tuning.cores);
+            waves * (tuning.unpack_tokens + tokens)
+        };
         let (tokens, copies) = (n..=tuning.matrix_tokens.max(n))
             .step_by(n)
             .filter_map(|tokens| {
