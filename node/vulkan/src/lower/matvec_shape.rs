@@ -140,7 +140,7 @@ impl Lowering<'_> {
         let chain_blocks = order.chain_runs * order.run_blocks;
         let ahead = |tokens: usize| {
             let most = tuning.matrix_ahead.get(tokens / n - 1).copied().unwrap_or(1);
-            halving(most).find(|ahead| chain_blocks % ahead == 0).unwrap_or(1)
+            halving(most).find(|&ahead| chain_blocks.is_multiple_of(ahead)).unwrap_or(1)
         };
         let input_blocks = |tokens: usize| (subgroup / tokens).clamp(1, ahead(tokens));
         let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n));
