@@ -23,8 +23,6 @@ struct MessagesRequest {
     stop_sequences: Option<TextOrList<String>>,
     stream: Option<bool>,
     thinking: Option<ThinkingOptions>,
-    #[schemars(skip)]
-    compaction: Option<IgnoredAny>,
 }
 
 // All that goes into the prompt.
@@ -48,8 +46,6 @@ struct MessagesFields {
     mcp_servers: Option<Vec<IgnoredAny>>,
     #[schemars(skip)]
     container: Option<IgnoredAny>,
-    #[schemars(skip)]
-    thread: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -101,7 +97,6 @@ struct OutputFormat {
 
 pub fn read_messages(body: &[u8]) -> Result<(Request, MessagesReply), ApiError> {
     let wire: MessagesRequest = read_body(body)?;
-    refuse_any(&[("compaction", "summing up a conversation", wire.compaction.is_some())])?;
     let settings = Settings {
         max_tokens: count("max_tokens", wire.max_tokens, 1)?,
         stop: read_stop("stop_sequences", wire.stop_sequences)?,
@@ -120,7 +115,6 @@ pub fn read_count(body: &[u8]) -> Result<(String, Conversation), ApiError> {
     refuse_any(&[
         ("mcp_servers", "calling MCP servers", wire.mcp_servers.iter().any(|l| !l.is_empty())),
         ("container", "running code", wire.container.is_some()),
-        ("thread", "stored state: send the whole conversation", wire.thread.is_some()),
     ])?;
     let config = wire.output_config.unwrap_or_default();
     let formats = [(config.format, "output_config.format"), (wire.output_format, "output_format")];

@@ -45,8 +45,6 @@ struct ChatRequest {
     audio: Option<IgnoredAny>,
     #[schemars(skip)]
     web_search_options: Option<IgnoredAny>,
-    #[schemars(skip)]
-    moderation: Option<IgnoredAny>,
 }
 
 // All that goes into the prompt, which `/tokenize` takes too.
@@ -88,7 +86,6 @@ pub fn read_chat(body: &[u8]) -> Result<(Request, ChatReply), ApiError> {
         ("modalities", "any but text", wire.modalities.iter().flatten().any(|m| m != "text")),
         ("audio", "audio", wire.audio.is_some()),
         ("web_search_options", "web search", wire.web_search_options.is_some()),
-        ("moderation", "moderation", wire.moderation.is_some()),
     ])?;
     let max_tokens = count("max_tokens", wire.max_tokens, 1)?;
     let settings = Settings {

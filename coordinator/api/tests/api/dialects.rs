@@ -292,7 +292,6 @@ fn what_needs_a_hosted_service_is_refused_by_name() {
     for (key, value, param) in [
         ("previous_response_id", json!("r"), "previous_response_id"),
         ("background", json!(true), "background"),
-        ("moderation", json!({}), "moderation"),
         ("truncation", json!("auto"), "truncation"),
         ("tools", json!([{ "type": "web_search" }]), "tools[0].type"),
         ("input", picture("input_image"), "input[0].content[0].type"),
@@ -302,8 +301,6 @@ fn what_needs_a_hosted_service_is_refused_by_name() {
     }
     for (key, value, param) in [
         ("tools", json!([{ "type": "web_search_20250305", "name": "w" }]), "tools[0].type"),
-        ("thread", json!({ "type": "create" }), "thread"),
-        ("compaction", json!({}), "compaction"),
         ("messages", picture("image"), "messages[0].content[0].type"),
     ] {
         let body = json!({ "messages": [says("user", "Hi")], key: value });

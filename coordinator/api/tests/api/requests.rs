@@ -138,7 +138,6 @@ fn what_cannot_be_honoured_is_refused_and_never_ignored() {
         (json!({ "functions": [{ "name": "f" }] }), "functions"),
         (json!({ "modalities": ["text", "audio"] }), "modalities"),
         (json!({ "web_search_options": {} }), "web_search_options"),
-        (json!({ "moderation": {} }), "moderation"),
         (
             json!({ "messages": [{ "role": "user", "content": [image] }] }),
             "messages[0].content[0].type",

@@ -52,8 +52,6 @@ struct ResponsesRequest {
     include: Option<Vec<String>>,
     #[schemars(skip)]
     top_logprobs: Option<u32>,
-    #[schemars(skip)]
-    moderation: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -86,7 +84,6 @@ pub fn read_responses(body: &[u8]) -> Result<(Request, ResponsesReply), ApiError
         ("truncation", "cutting the input", wire.truncation.iter().any(|how| how != "disabled")),
         ("include", logprobs, wire.include.iter().flatten().any(|what| what.ends_with("logprobs"))),
         ("top_logprobs", logprobs, wire.top_logprobs > Some(0)),
-        ("moderation", "moderation", wire.moderation.is_some()),
     ])?;
     let max_tokens = count("max_output_tokens", wire.max_output_tokens, 1)?;
     let settings = Settings { max_tokens, ..SamplingFields::read(body)? };
