@@ -81,3 +81,12 @@ def test_a_mistaken_option_is_refused_with_the_remedy() -> None:
         not_listening.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
         assert "cannot reach a coordinator" in refusal("nodes", "--url", url)
+
+
+def test_a_context_that_is_cut_to_fit_is_announced(
+    lazaret: Launcher, capfd: pytest.CaptureFixture[str]
+) -> None:
+    lazaret.serve(tiny_model(), "--ctx-size", "128").stop()
+    assert "is cut" not in capfd.readouterr().err
+    lazaret.serve(tiny_model(), "--kv-tokens", "128")
+    assert "cut from 40960 to 128 tokens, to fit --kv-tokens" in capfd.readouterr().err
