@@ -122,12 +122,12 @@ impl Tuning {
             // Few tiles leave most cores idle, where threads can share a tile among several. Many
             // keep memory busy on threads until a fragment is full.
             matrix_rows: vec![[0, 17], [40, 4], [256, 8]],
-            // Always eight. Four sum twice the runs each: up to a fifth slower from 32 rows on.
+            // Always eight. Four sum twice the runs each: a step was up to 16% slower.
             chain_threads: 10_000_000,
-            // Eight fragments just fit in the registers. Two workgroups of four were 40% slower.
+            // Eight fragments just fit in the registers.
             matrix_tokens: 64,
             // Two blocks for two fragments let a core hold two workgroups, which three fragments
-            // cannot. The 4B was then 5% faster at 16 streams, and fell by 13% at the 17th.
+            // cannot. The 4B was then about 5% faster at 16 streams, and fell by 13% at the 17th.
             matrix_ahead: vec![4, 4, 2],
             cores: 132,
             unpack_tokens: 24,

@@ -8,18 +8,13 @@
 // Which thread holds which element of a matrix is the driver's secret. Scales therefore come as
 // matrices too, loaded with a stride of 0, and the fold goes element by element.
 
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#include "matrices.glsl"
 
 #define Weights coopmat<int8_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
 #define Inputs coopmat<int8_t, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 #define Dots coopmat<int, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
-#define Sums coopmat<float, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
-#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
-#define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
-#define SUBGROUPS (THREADS / SUBGROUP)
 #define STRIPS (SUBGROUP / M)
 #define FRAGMENTS (TOKENS / N)
 // A thread's share of one accumulator.
@@ -115,7 +110,7 @@ void fold_block(Format f, uint first, inout float sums[FRAGMENTS][STRIPS][ELEMEN
             coopMatLoad(weights[strip][h][k], stage[s], byte * UNITS / 16, 3 * UNITS, BY_ROWS);
         }
         UNROLL(i, 4) {
-            Sums factor = Sums(0.0);
+            Sum factor = Sum(0.0);
             if (i < factors_of(f)) coopMatLoad(factor, row_factors[s], i * SUBGROUP + strip * M, 0, BY_COLUMNS);
             UNROLL(e, ELEMENTS) w[strip][e][i] = factor[e];
         }
@@ -129,7 +124,7 @@ void fold_block(Format f, uint first, inout float sums[FRAGMENTS][STRIPS][ELEMEN
         }
         vec3 x[ELEMENTS];
         UNROLL(i, 3) {
-            Sums factor = Sums(0.0);
+            Sum factor = Sum(0.0);
             if (i < factors_of(f)) coopMatLoad(factor, input_factors[s], i * ENTRIES + entry, 0, BY_ROWS);
             UNROLL(e, ELEMENTS) x[e][i] = factor[e];
         }
@@ -139,7 +134,7 @@ void fold_block(Format f, uint first, inout float sums[FRAGMENTS][STRIPS][ELEMEN
                 low = coopMatMulAdd(weights[strip][0][k], inputs[k], low);
                 if (has_half_scales(f)) high = coopMatMulAdd(weights[strip][1][k], inputs[k], high);
             }
-            Sums lows = Sums(low), highs = Sums(high);
+            Sum lows = Sum(low), highs = Sum(high);
             UNROLL(e, ELEMENTS) {
                 float before = sums[t][strip][e];
                 vec2 dots = vec2(lows[e], highs[e]);
@@ -216,7 +211,7 @@ Totals multiply(Format f[MATRICES], Vectors matrices[MATRICES], uint row, Batch 
         if (share > 0) barrier(); else barrier_among(SUBGROUP);
         UNROLL(t, FRAGMENTS) UNROLL(strip, STRIPS) if (t * N / SHARED_TOKENS == share) {
             uint at = t * N % SHARED_TOKENS * SUMS_STRIDE + strip * M / 4;
-            Sums sums = Sums(0.0);
+            Sum sums = Sum(0.0);
             UNROLL(e, ELEMENTS) sums[e] = chain[t][strip][e];
             coopMatStore(sums, stage[gl_SubgroupID], at * UNITS, SUMS_STRIDE * UNITS, BY_COLUMNS);
         }
