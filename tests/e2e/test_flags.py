@@ -159,3 +159,17 @@ def test_rules_go_to_a_file_and_back_and_a_bad_one_changes_nothing(lazaret: Laun
         file.write_text(content)
         assert complaint in refusal(fleet, "apply", str(file))
     assert len(fleet.command("flags", "log")) == 5
+
+
+def test_a_move_to_vulkan_is_a_reason_to_try_a_blamed_kernel_again(lazaret: Launcher) -> None:
+    fleet = Fleet(lazaret, "a")
+    with fleet.under_load():
+        fleet.command("drill", "a", "nan", "--kernel", KERNEL)
+        incident = fleet.verdict_on("a")
+    fleet.nodes["a"].stop(signal.SIGKILL)
+    eventually(lambda: fleet.node("a")["state"] == "lost")
+    where = ["--join", fleet.address, "--name", "a", *fleet.data]
+    options = ["-m", processes.tiny_model(), "--alias", "m", "-c", "128", "--device", "vulkan"]
+    fleet.nodes["a"] = lazaret.start("node", *where, *options)
+    (site,) = eventually(lambda: [it for it in flag(fleet)["nodes"] if it["retry"]])
+    assert not site["on"] and incident["id"] in site["reason"] and "new driver" in site["retry"]
