@@ -42,6 +42,7 @@ pub(crate) fn routes() -> Router<Arc<Shared>> {
         .route(&format!("{NODES_PATH}/{{name}}/drills"), post(drill))
         .route(INCIDENTS_PATH, get(async |shared: Context| Json(shared.roster.incidents())))
         .route(&format!("{INCIDENTS_PATH}/{{id}}"), get(incident))
+        .route("/admin/v1/traffic", get(async |it: Context| Json(it.roster.traffic.report())))
 }
 
 async fn hold(

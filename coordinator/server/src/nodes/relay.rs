@@ -9,6 +9,7 @@ use super::Roster;
 use super::attempt::{Attempt, Failure};
 use super::audit::Sample;
 use super::search::{Need, Search};
+use crate::traffic::Stopwatch;
 
 /// A request in tokens, for one model.
 #[derive(Clone)]
@@ -46,6 +47,7 @@ pub(crate) struct Relay {
     prompt_tokens: Vec<Token>,
     embedding: Vec<f32>,
     sample: Option<Sample>,
+    stopwatch: Stopwatch,
 }
 
 enum Stage {
@@ -70,13 +72,22 @@ impl Relay {
         plan: Option<PlanHash>,
     ) -> Result<Self, RelayError> {
         job.request.content_hash = job.content.0.to_string();
-        let sample = Sample::draw(&roster, &job);
+        let (sample, stopwatch) = (Sample::draw(&roster, &job), Stopwatch::start());
         let mut search = Search::new(roster, job, plan);
         let attempt = search.find(Need::Begin).await?;
         let origin = (attempt.placement.node.clone(), attempt.placement.plan.clone());
         search.plan = Some(origin.1.clone());
         let (stage, prompt_tokens, embedding) = (Stage::Drawing(attempt.into()), vec![], vec![]);
-        Ok(Self { search, origin, stage, cached_tokens: None, prompt_tokens, embedding, sample })
+        Ok(Self {
+            search,
+            origin,
+            stage,
+            cached_tokens: None,
+            prompt_tokens,
+            embedding,
+            sample,
+            stopwatch,
+        })
     }
 
     /// The node that began it, and that node's plan.
@@ -125,6 +136,8 @@ impl Relay {
         }
         self.cached_tokens = self.cached_tokens.or(reply.cached_tokens);
         self.search.record(&reply.tokens);
+        let node = &attempt.placement.node;
+        self.search.roster.traffic.drew(node, reply.tokens.len(), &mut self.stopwatch);
         self.sample.take_if(|_| reply.plan_hash.is_some_and(|plan| plan != *self.origin.1.0));
         self.sample.iter_mut().for_each(|sample| sample.add(&reply.tokens));
 

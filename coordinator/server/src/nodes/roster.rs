@@ -20,9 +20,11 @@ use super::member::Member;
 use super::refusals::Refusals;
 use super::{Patience, RelayError, records};
 use crate::coordinator::unix_seconds;
+use crate::traffic::Traffic;
 
 pub(crate) struct Roster {
     pub ledger: Ledger,
+    pub traffic: Traffic,
     pub(super) patience: Patience,
     /// The share of the nodes' work that goes to audits.
     pub(super) audit_share: f64,
@@ -57,6 +59,7 @@ impl Roster {
         state.adopt(ledger.view())?;
         Ok(Self {
             ledger,
+            traffic: Traffic::default(),
             patience,
             audit_share,
             cards: Cards::default(),

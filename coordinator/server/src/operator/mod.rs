@@ -7,11 +7,13 @@ mod flag_file;
 mod flags;
 mod flags_text;
 mod incidents;
+mod nodes_text;
 mod notice;
 mod reports;
 mod rollouts;
 mod store;
 mod table;
+mod text;
 
 pub use client::{Client, ClientError};
 pub use drill::Drill;
@@ -22,6 +24,7 @@ pub use incidents::{incident_bundle, incident_text, incidents_table};
 pub use lazaret_fleet::flags::{Author, Engine, Label, Selector};
 pub use lazaret_fleet::rollout::{Limits, Proposal, RolloutId, RolloutState};
 pub use lazaret_fleet::{DeviceClass, Hold, NodeName};
+pub use nodes_text::nodes_table;
 pub use notice::ready_notice;
 pub use reports::{
     DeviceReport, ExperimentReport, FaultReport, IncidentReport, IncidentSummary, KernelReport,
@@ -30,7 +33,7 @@ pub use reports::{
 pub use rollouts::{RolloutReport, Steer, TrackReport, rollout_text, rollouts_table};
 pub(crate) use store::{RECORDS_PATH, STORE_PATH};
 pub use store::{StoreReport, store_text};
-pub use table::nodes_table;
+pub use text::{printable, printable_json, printable_lines};
 
 pub(crate) const NODES_PATH: &str = "/admin/v1/nodes";
 pub(crate) const INCIDENTS_PATH: &str = "/admin/v1/incidents";
