@@ -84,7 +84,7 @@ async fn node(url: &str) -> Outcome<()> {
         context: 2 * HELD,
         ..ModelStatus::default()
     };
-    let status = NodeStatus { models: vec![model] };
+    let status = NodeStatus { models: vec![model], ..NodeStatus::default() };
     let bodies = [node_message::Body::Hello(hello), node_message::Body::Status(status)];
     let messages = stream::iter(bodies.map(|body| NodeMessage { body: Some(body) }));
     let mut coordinator = coordinator_client(endpoint(url)?.connect().await?);

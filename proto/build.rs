@@ -2,7 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=lazaret");
-    let services = ["care", "coordinator", "node", "references"];
+    let services = ["admission", "care", "coordinator", "depot", "node", "references"];
     let services = services.map(|name| format!("lazaret/v1/{name}.proto"));
     let files = protox::compile(services, ["."])?;
     tonic_prost_build::configure()

@@ -145,7 +145,7 @@ impl Membership {
                 Some(coordinator_message::Body::Company(company)) => {
                     self.company.send_replace(company.urls);
                 }
-                None => {}
+                _ => {}
             }
         }
         Err(Status::unavailable("the coordinator ended the link"))

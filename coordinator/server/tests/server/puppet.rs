@@ -119,7 +119,10 @@ impl Puppet {
 
     pub fn report(&mut self, state: ModelState) {
         self.model.set_state(state);
-        let body = Some(Body::Status(NodeStatus { models: vec![self.model.clone()] }));
+        let body = Some(Body::Status(NodeStatus {
+            models: vec![self.model.clone()],
+            ..Default::default()
+        }));
         self.link.as_ref().unwrap().0.send(NodeMessage { body }).unwrap();
     }
 
