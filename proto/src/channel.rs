@@ -84,25 +84,34 @@ pub async fn serve_node_with_care(
     node: impl Node + Care + Clone,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), tonic::transport::Error> {
-    let care = CareServer::new(node.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    serve(listener, Routes::new(node_service(node)).add_service(care), shutdown).await
+    serve(listener, node_routes(node), shutdown).await
 }
 
-async fn serve(
+/// The services that every node has.
+pub fn node_routes(node: impl Node + Care + Clone) -> Routes {
+    let care = CareServer::new(node.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Routes::new(node_service(node)).add_service(care)
+}
+
+/// As [`serve_node`], for any services.
+pub async fn serve(
     listener: TcpListener,
     routes: Routes,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), tonic::transport::Error> {
     // The builder's own `tcp_nodelay` does not reach a listener that it did not open.
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    server().serve_with_incoming_shutdown(routes, incoming, shutdown).await
+}
+
+/// A node's server, with no services yet.
+pub fn server() -> Server {
     Server::builder()
         .http2_keepalive_interval(Some(KEEP_ALIVE_INTERVAL))
         .http2_keepalive_timeout(Some(KEEP_ALIVE_TIMEOUT))
         // Cancelling is how a stop string ends an answer, so many resets at once are no attack.
         .http2_max_pending_accept_reset_streams(Some(usize::MAX))
         .max_concurrent_streams(None)
-        .serve_with_incoming_shutdown(routes, incoming, shutdown)
-        .await
 }
 
 /// The innermost cause of an error: tonic's outermost says only "transport error".

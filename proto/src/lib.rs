@@ -13,8 +13,8 @@ mod generated {
 
 pub use channel::{
     AddressError, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT, care_client, coordinator_client,
-    coordinator_service, describe, endpoint, node_client, node_service, serve_node,
-    serve_node_with_care,
+    coordinator_service, describe, endpoint, node_client, node_routes, node_service, serve,
+    serve_node, serve_node_with_care, server,
 };
 pub use generated::*;
 pub use version::{OLDEST_PROTOCOL, PROTOCOL, common_protocol};
