@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::Sample;
+use super::{Gate, Sample};
 use crate::NodeName;
 
 /// Each says why, for the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
     Passed(String),
-    Failed(String),
-    Waiting(String),
+    Failed(Gate, String),
+    Waiting(Gate, String),
     /// Only the operator can help.
     Stuck(String),
 }

@@ -21,7 +21,7 @@ mod traffic;
 pub use evidence::{Evidence, Sample, Shape, StepTimes, Trial, Work};
 pub use planner::World;
 pub use record::{
-    Exam, LeftOut, Limits, Moment, Outcome, Rollout, RolloutId, RolloutState, Stage, Track,
+    Exam, Gate, LeftOut, Limits, Moment, Outcome, Rollout, RolloutId, RolloutState, Stage, Track,
 };
 pub use start::{Proposal, StartError};
 pub(crate) use traffic::Traffic;

@@ -2,7 +2,7 @@
 
 use super::gates::Finding;
 use super::stage::Review;
-use super::{Evidence, Outcome, Rollout, Stage, Track};
+use super::{Evidence, Gate, Outcome, Rollout, Stage, Track};
 use crate::flags::{Law, Rule, Rulebook, Setting, Sighting};
 
 /// All that a coordinator knows at one moment.
@@ -73,6 +73,7 @@ impl Rollout {
     /// Rolls back every track that has not ended.
     pub fn abort(&mut self, now: u64, why: &str) {
         for track in self.tracks.iter_mut().filter(|track| track.is_live()) {
+            track.gate = None;
             track.end(Outcome::RolledBack, why.into());
         }
         self.note(now, why.into());
@@ -91,6 +92,7 @@ impl Rollout {
     fn step(&self, track: &mut Track, world: &World, evidence: &Evidence) -> Vec<String> {
         let review = Review::new(self, track, world, evidence);
         if let Some(why) = review.faults(track) {
+            track.gate = Some(Gate::Faults);
             return vec![track.end(Outcome::RolledBack, why)];
         }
         if track.is_paused {
@@ -98,10 +100,15 @@ impl Rollout {
         }
         let mut news = Vec::from_iter(review.fill_cohort(track));
         let is_qualifying = track.stage == Stage::Qualifying;
-        match review.judge(track) {
-            Finding::Failed(why) if is_qualifying => news.push(track.end(Outcome::Refused, why)),
-            Finding::Failed(why) => news.push(track.end(Outcome::RolledBack, why)),
-            Finding::Waiting(what) => {
+        let finding = review.judge(track);
+        track.gate = match finding {
+            Finding::Failed(gate, _) | Finding::Waiting(gate, _) => Some(gate),
+            Finding::Passed(_) | Finding::Stuck(_) => None,
+        };
+        match finding {
+            Finding::Failed(_, why) if is_qualifying => news.push(track.end(Outcome::Refused, why)),
+            Finding::Failed(_, why) => news.push(track.end(Outcome::RolledBack, why)),
+            Finding::Waiting(_, what) => {
                 let soak = if is_qualifying { 0 } else { self.limits.soak_millis };
                 let allowed = self.limits.deadline_millis.saturating_add(soak);
                 if world.now.saturating_sub(track.since_unix_millis) < allowed {
@@ -133,7 +140,7 @@ impl Track {
         });
         self.incidents_before = latest.collect();
         (self.stage, self.since_unix_millis, self.exam) = (stage, world.now, None);
-        (self.attempt, self.reason) = (self.attempt + 1, String::new());
+        (self.attempt, self.gate, self.reason) = (self.attempt + 1, None, String::new());
     }
 
     fn pause(&mut self, why: String) -> String {

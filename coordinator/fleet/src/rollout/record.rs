@@ -60,6 +60,8 @@ pub struct Track {
     pub exam: Option<Exam>,
     pub is_paused: bool,
     pub outcome: Option<Outcome>,
+    /// The one that it waits at, or failed.
+    pub gate: Option<Gate>,
     /// What it waits for, or why it is paused or has ended.
     pub reason: String,
     /// Tokens a second with the change over those without, as qualification measured them.
@@ -88,6 +90,20 @@ pub enum Stage {
     One,
     Quarter,
     All,
+}
+
+/// The first is all that qualifying has. Each later stage passes the rest, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    Check,
+    Faults,
+    Sample,
+    Canaries,
+    Audits,
+    Dispatches,
+    Soak,
+    Speed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,6 +239,12 @@ impl fmt::Display for Stage {
             Self::Quarter => "25%",
             Self::All => "100%",
         })
+    }
+}
+
+impl fmt::Display for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 

@@ -6,7 +6,7 @@ use super::evidence::MOST_COMPARED;
 use super::gates::{self, Faults, Finding};
 use super::record::Entry;
 use super::speed::{self, Comparison};
-use super::{Evidence, Exam, Rollout, Sample, Shape, Stage, Track, Trial, World};
+use super::{Evidence, Exam, Gate, Rollout, Sample, Shape, Stage, Track, Trial, World};
 use crate::NodeName;
 use crate::flags::{Engine, LastIncident, Presence, Sighting};
 
@@ -92,7 +92,7 @@ impl<'a> Review<'a> {
                 let finding = self.examine(track, exam.timing);
                 match (finding, self.judged(track).find(|(node, _)| self.fit(node).is_none())) {
                     (Finding::Passed(_), Some((node, _))) => {
-                        Finding::Waiting(format!("{node} is not healthy"))
+                        Finding::Waiting(Gate::Faults, format!("{node} is not healthy"))
                     }
                     (finding, _) => finding,
                 }
@@ -115,22 +115,24 @@ impl<'a> Review<'a> {
         let sitting = track.exam.as_ref().map(|exam| &exam.node);
         let mut choice = sitting.into_iter().chain(track.members.iter().filter(may));
         let node = choice.find(|node| self.fit(node).is_some()).cloned();
-        let doing =
-            if timing.is_some() { "timing itself with and without it" } else { "qualifying it" };
+        let (gate, doing) = match timing {
+            Some(_) => (Gate::Speed, "timing itself with and without it"),
+            None => (Gate::Check, "qualifying it"),
+        };
         let finding = match (trial, &node) {
-            (Some(Trial::Refused { why, .. }), _) => Finding::Failed(why.clone()),
+            (Some(Trial::Refused { why, .. }), _) => Finding::Failed(gate, why.clone()),
             (Some(Trial::Passed { speed_ratio: Some(ratio) }), _) => {
                 Finding::Passed(format!("{ratio:.2} times the speed, on one node"))
             }
             (Some(Trial::Passed { .. }), _) => Finding::Passed("on one node".into()),
-            (_, None) => Finding::Waiting("none of its nodes is healthy".into()),
+            (_, None) => Finding::Waiting(gate, "none of its nodes is healthy".into()),
             (Some(Trial::Undecided(why)), Some(node)) => {
-                Finding::Waiting(format!("{node} is {doing}, again: {why}"))
+                Finding::Waiting(gate, format!("{node} is {doing}, again: {why}"))
             }
             (Some(Trial::Impossible(why)), Some(node)) => {
                 Finding::Stuck(format!("{node} cannot try it: {why}"))
             }
-            (None, Some(node)) => Finding::Waiting(format!("{node} is {doing}")),
+            (None, Some(node)) => Finding::Waiting(gate, format!("{node} is {doing}")),
         };
         track.exam = node.map(|node| Exam { node, timing });
         finding
@@ -144,42 +146,57 @@ impl<'a> Review<'a> {
         let so_far: Vec<_> =
             so_far.into_iter().filter(|(it, _)| self.rollout.is_applied(self.seen[it])).collect();
         if keeps_bits && let Some(why) = gates::disagreement(&so_far) {
-            return Err(Finding::Failed(why));
+            return Err(Finding::Failed(Gate::Audits, why));
         }
-        let limits = self.rollout.limits;
-        let mut samples = Vec::new();
+        let (mut samples, mut wants) = (Vec::new(), Vec::new());
         let mut latest = track.since_unix_millis;
         for (node, entry) in self.judged(track) {
-            let wait = |what: &str| Finding::Waiting(format!("{node} {what}"));
-            let seen = self.seen.get(node).filter(|seen| seen.presence.is_linked());
-            let seen = seen.ok_or_else(|| wait("is lost"))?;
-            let state = seen.kernels.get(&self.rollout.kernel);
-            let has_run =
-                state.is_some_and(|it| it.dispatches > 0 && it.dispatches != entry.dispatches);
-            samples.push(match self.sample(node) {
-                _ if seen.presence != Presence::Healthy => Err(wait("is not healthy")),
-                _ if !self.rollout.is_applied(seen) => Err(wait("has yet to apply the change")),
-                None => Err(wait("has yet to give its readings")),
-                Some(it) if it.tokens < limits.sample_tokens => {
-                    Err(wait("has generated too few tokens"))
-                }
-                Some(it) if it.canary_rounds == 0 => Err(wait("has yet to pass its canaries")),
-                Some(it) if !keeps_bits => Ok(it),
-                Some(it) if !gates::is_audited(it) => Err(wait("has yet to be audited")),
-                Some(_) if self.rollout.on && !has_run => {
-                    Err(wait("has yet to dispatch the kernel"))
-                }
-                Some(it) => Ok(it),
-            }?);
+            match self.passing_sample(node, entry, keeps_bits) {
+                Ok(sample) => samples.push(sample),
+                Err((gate, what)) => wants.push((gate, node, what)),
+            }
             latest = latest.max(entry.unix_millis);
         }
-        if samples.is_empty() {
-            return Err(Finding::Waiting("none of its nodes is healthy".into()));
+        // The earliest, so that the whole cohort has passed the gates before the one named.
+        if let Some((gate, node, what)) = wants.into_iter().min() {
+            return Err(Finding::Waiting(gate, format!("{node} {what}")));
         }
-        match self.world.now.saturating_sub(latest) < limits.soak_millis {
-            true => Err(Finding::Waiting("the cohort is soaking".into())),
+        if samples.is_empty() {
+            return Err(Finding::Waiting(Gate::Faults, "none of its nodes is healthy".into()));
+        }
+        match self.world.now.saturating_sub(latest) < self.rollout.limits.soak_millis {
+            true => Err(Finding::Waiting(Gate::Soak, "the cohort is soaking".into())),
             false => Ok(samples),
         }
+    }
+
+    /// Or else the first gate that the node has not passed, and what it lacks.
+    fn passing_sample(
+        &self,
+        node: &NodeName,
+        entry: &Entry,
+        keeps_bits: bool,
+    ) -> Result<&'a Sample, (Gate, &'static str)> {
+        let seen = self.seen.get(node).filter(|seen| seen.presence.is_linked());
+        let seen = seen.ok_or((Gate::Faults, "is lost"))?;
+        let state = seen.kernels.get(&self.rollout.kernel);
+        let has_run =
+            state.is_some_and(|it| it.dispatches > 0 && it.dispatches != entry.dispatches);
+        Err(match self.sample(node) {
+            _ if seen.presence != Presence::Healthy => (Gate::Faults, "is not healthy"),
+            _ if !self.rollout.is_applied(seen) => (Gate::Sample, "has yet to apply the change"),
+            None => (Gate::Sample, "has yet to give its readings"),
+            Some(it) if it.tokens < self.rollout.limits.sample_tokens => {
+                (Gate::Sample, "has generated too few tokens")
+            }
+            Some(it) if it.canary_rounds == 0 => (Gate::Canaries, "has yet to pass its canaries"),
+            Some(it) if !keeps_bits => return Ok(it),
+            Some(it) if !gates::is_audited(it) => (Gate::Audits, "has yet to be audited"),
+            Some(_) if self.rollout.on && !has_run => {
+                (Gate::Dispatches, "has yet to dispatch the kernel")
+            }
+            Some(it) => return Ok(it),
+        })
     }
 
     /// Nodes of one class can differ for reasons of their own. So the rest can clear the cohort,

@@ -130,6 +130,7 @@ impl Track {
             exam: None,
             is_paused: false,
             outcome: None,
+            gate: None,
             reason: String::new(),
             speed_ratio: None,
         }

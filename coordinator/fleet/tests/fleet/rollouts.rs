@@ -97,6 +97,7 @@ fn a_fault_in_the_cohort_restores_the_earlier_rules_even_while_paused() {
             (RolledBack, String::new(), &before)
         );
         assert_eq!(reason(&mut rig), "faults: b had nan (incident on-b)");
+        assert_eq!(rig.rollout().tracks[0].gate, Some(Gate::Faults));
     }
 }
 
@@ -120,12 +121,14 @@ fn missing_data_never_passes_and_the_deadline_says_what_is_missing() {
         (|sample| sample.answers.clear(), "a has yet to be audited"),
         (|sample| sample.plan.0 = "another".into(), "a has yet to give its readings"),
     ];
-    for (spoil, why) in spoilers {
+    let gates = [Gate::Sample, Gate::Canaries, Gate::Audits, Gate::Sample];
+    for ((spoil, why), gate) in spoilers.into_iter().zip(gates) {
         let mut rig = rolling("abc");
         rig.spoil = Some(spoil);
         assert_eq!(rig.run(), ["", "a"]);
         assert_eq!(rig.rollout().state(), Paused);
         assert_eq!(reason(&mut rig), format!("its deadline passed at 1 node: {why}"));
+        assert_eq!(rig.rollout().tracks[0].gate, Some(gate));
         rig.spoil = None;
         rig.resume();
         assert_eq!(rig.run(), ["a", "abc"]);
@@ -150,6 +153,7 @@ fn two_answers_to_one_request_roll_it_back() {
     rig.spoil = Some(|sample| sample.answers.extend([((0, 78), 1)]));
     assert_eq!(rig.run(), ["", "a", ""]);
     assert_eq!(reason(&mut rig), "audits: a disagreed with itself on one request");
+    assert_eq!(rig.rollout().tracks[0].gate, Some(Gate::Audits));
 }
 
 #[test]

@@ -45,6 +45,8 @@ pub struct TrackReport {
     pub nodes: Vec<NodeName>,
     /// Those that have had the change.
     pub cohort: Vec<NodeName>,
+    /// The one that it waits at, or failed.
+    pub gate: Option<String>,
     pub reason: String,
     pub speed_ratio: Option<f64>,
 }
@@ -75,6 +77,7 @@ impl From<&Rollout> for RolloutReport {
             stage: track.stage.to_string(),
             nodes: track.members.clone(),
             cohort: track.cohort.keys().cloned().collect(),
+            gate: track.gate.map(|gate| gate.to_string()),
             reason: track.reason.clone(),
             speed_ratio: track.speed_ratio,
         });
@@ -185,26 +188,29 @@ impl TrackReport {
     }
 }
 
-/// A line for each track of each rollout.
+/// A line for each track of each rollout, and below, what holds or stopped those that are not done.
 pub fn rollouts_table(rollouts: &[RolloutReport]) -> String {
     if rollouts.is_empty() {
         return "There has been no rollout.\n".into();
     }
-    let titles = ["ID", "CHANGE", "MODEL", "CLASS", "STATE", "STAGE", "NODES", "SPEED", "WHY"];
+    let titles = ["ID", "CHANGE", "MODEL", "CLASS", "STATE", "STAGE", "NODES", "SPEED"];
+    let mut notes = String::new();
     let mut rows = vec![titles.map(String::from).to_vec()];
     for rollout in rollouts {
         let (id, change) = (rollout.id.to_string(), setting(rollout));
         for it in &rollout.tracks {
             let nodes = format!("{}/{}", it.cohort.len(), it.nodes.len());
             let speed = it.speed_ratio.map_or(NOTHING.into(), |ratio| format!("{ratio:.2}x"));
-            let cells = [
-                &id, &change, &it.model, &it.class, &it.state, &it.stage, &nodes, &speed,
-                &it.reason,
-            ];
+            let cells = [&id, &change, &it.model, &it.class, &it.state, &it.stage, &nodes, &speed];
             rows.push(cells.map(|cell| printable(cell)).to_vec());
+            if !it.reason.is_empty() && it.state != RolloutState::Done.to_string() {
+                let track = format!("{id}, {} on {}", it.model, it.class);
+                let whose = if rollout.tracks.len() > 1 { &track } else { &id };
+                notes += &format!("{}\n", printable(&format!("Rollout {whose}: {}", it.reason)));
+            }
         }
     }
-    align(&rows)
+    align(&rows) + if notes.is_empty() { "" } else { "\n" } + &notes
 }
 
 pub fn rollout_text(rollout: &RolloutReport, with_timeline: bool) -> String {
