@@ -54,8 +54,8 @@ def environment(state: Path | str) -> dict[str, str]:
     return inherited | own
 
 
-def run(*arguments: str) -> subprocess.CompletedProcess[str]:
-    command = [BINARY, *arguments]
+def run(*arguments: str, under: tuple[str, ...] = ()) -> subprocess.CompletedProcess[str]:
+    command = [*under, BINARY, *arguments]
     with tempfile.TemporaryDirectory() as state:
         env = environment(state)
         return subprocess.run(
@@ -80,11 +80,11 @@ def eventually(look: Callable[[], T | None]) -> T:
 class Process:
     """A command that runs until it is stopped. Its log goes to the test's own stderr."""
 
-    def __init__(self, output: Path, *arguments: str) -> None:
+    def __init__(self, output: Path, *arguments: str, under: tuple[str, ...] = ()) -> None:
         self.output = output
         env = environment(output.with_suffix(".state"))
         with output.open("w") as stdout:
-            self.child = subprocess.Popen([BINARY, *arguments], env=env, stdout=stdout)
+            self.child = subprocess.Popen([*under, BINARY, *arguments], env=env, stdout=stdout)
 
     def line_after(self, prefix: str) -> str:
         def look() -> str | None:
@@ -125,9 +125,12 @@ class Launcher:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.processes: list[Process] = []
+        # What each command is run by, such as `nsenter`.
+        self.under: tuple[str, ...] = ()
 
     def start(self, *arguments: str) -> Process:
-        self.processes.append(Process(self.folder / f"{len(self.processes)}.out", *arguments))
+        output = self.folder / f"{len(self.processes)}.out"
+        self.processes.append(Process(output, *arguments, under=self.under))
         return self.processes[-1]
 
     def serve(self, *arguments: str, device: str = DEVICE) -> Process:
