@@ -13,6 +13,7 @@ use lazaret_fleet::{Model, NodeName, PlanHash};
 
 use crate::coordinator::{Shared, unix_seconds};
 use crate::nodes::{Job, Relay, RelayError, Roster};
+use crate::telemetry::Tally;
 
 /// The choices at work at one time. A longer batch would fill a node's queue by itself.
 const WINDOW: usize = limits::CHOICES as usize;
@@ -27,43 +28,60 @@ pub(crate) struct Answer {
     roster: Arc<Roster>,
     plan: PlanHash,
     grammar_param: Option<&'static str>,
-    usage: Option<Usage>,
+    has_ended: bool,
     cut_off: BoxFuture<'static, ()>,
 }
 
 /// What one message from a node came to.
 struct Progress {
     events: Vec<Event>,
-    /// Only for a choice that has finished.
-    usage: Option<Usage>,
+    /// Its choice's, before the message and after it.
+    usage: (Usage, Usage),
+    is_last: bool,
 }
 
 impl Answer {
     /// Returns once nodes have queued the first choices, so that a refusal can still be a status code.
-    pub async fn begin(shared: &Shared, request: Request) -> Result<Self, ApiError> {
+    pub async fn begin(
+        shared: &Shared,
+        request: Request,
+        tally: &mut Tally,
+    ) -> Result<Self, ApiError> {
         let mut signal = shared.cut_off.subscribe();
         let cut_off = async move { drop(signal.changed().await) }.boxed();
         let name = request.model.clone();
-        let (Model { content, context }, text_model) = shared.roster.look_up(&name)?;
+        let found = shared.roster.look_up(&name);
+        if found.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Unavailable) {
+            tally.asks_for(&name);
+        }
+        let (Model { content, context }, text_model) = found?;
         let [seed, id_high, id_low] = random_words()?;
         let given = Circumstances { context, seed, unix_seconds: unix_seconds() };
+        let preparing = tally.trail.span.child("prepare");
         let prompts = off_thread(move || text_model.prepare(request, given)).await?;
+        preparing.end();
 
         let id = format!("{id_high:016x}{id_low:016x}");
         let prompt_tokens = prompts.iter().map(|each| each.tokens.prompt.len() as u32).sum();
         let choices = prompts.iter().map(|each| each.transcribers.len() as u32).sum();
         let grammar_param = prompts.iter().find_map(|each| each.grammar_param);
-        let (model, request_id) = (name.clone(), id.clone());
+        let (model, request_id, trail) = (name.clone(), id.clone(), tally.trail.clone());
         let mut waiting = prompts.into_iter().flat_map(move |prepared| {
             let Prepared { mut tokens, transcribers, .. } = prepared;
             tokens.request_id.clone_from(&request_id);
-            let job = Job { model: model.clone(), content: content.clone(), request: tokens };
+            let job = Job {
+                model: model.clone(),
+                content: content.clone(),
+                request: tokens,
+                trail: trail.clone(),
+            };
             transcribers.into_iter().zip(0..).map(move |(each, choice)| (job.choice(choice), each))
         });
         let roster = Arc::clone(&shared.roster);
         let refused = |error| blaming(error, grammar_param);
         // The first goes ahead, so that the others can keep to the plan that the answer will name.
         let first = waiting.next().ok_or_else(|| ApiError::invalid("prompt", "there is none"))?;
+        let served = first.0.model.clone();
         let first = start(roster.clone(), first, None).await.map_err(refused)?;
         let (node, plan) = first.0.origin();
         let others = waiting.by_ref().take(WINDOW - 1);
@@ -72,23 +90,27 @@ impl Answer {
         let others = others.await.map_err(refused)?;
 
         let (unix_seconds, plan_hash) = (given.unix_seconds, plan.0.to_string());
+        let header = Header { id, unix_seconds, model: name, plan_hash, choices, prompt_tokens };
+        tally.is_taken(&header, &served, choices as usize <= WINDOW);
         Ok(Self {
-            header: Header { id, unix_seconds, model: name, plan_hash, choices, prompt_tokens },
+            header,
             node,
             choices: [first].into_iter().chain(others).map(transcribe).collect(),
             waiting: Box::new(waiting),
             roster,
             plan,
             grammar_param,
-            usage: Some(Usage { prompt_tokens, ..Usage::default() }),
+            has_ended: false,
             cut_off,
         })
     }
 
     /// The next events, of which there may be none, or `None` after [`Event::End`]. It loses
     /// nothing if it is cancelled.
-    pub async fn next(&mut self) -> Result<Option<Vec<Event>>, ApiError> {
-        let Some(usage) = &mut self.usage else { return Ok(None) };
+    pub async fn next(&mut self, tally: &mut Tally) -> Result<Option<Vec<Event>>, ApiError> {
+        if self.has_ended {
+            return Ok(None);
+        }
         let progress = tokio::select! {
             progress = self.choices.next() => {
                 progress.transpose().map_err(|error| blaming(error, self.grammar_param))?
@@ -98,17 +120,15 @@ impl Answer {
             }
         };
         let Some(progress) = progress else {
-            return Ok(self.usage.take().map(|usage| vec![Event::End(usage)]));
+            self.has_ended = true;
+            return Ok(Some(vec![Event::End(tally.is_answered())]));
         };
-        if let Some(own) = progress.usage {
-            usage.completion_tokens += own.completion_tokens;
-            usage.reasoning_tokens += own.reasoning_tokens;
-            usage.cached_tokens =
-                usage.cached_tokens.saturating_add(own.cached_tokens).min(usage.prompt_tokens);
-            if let Some(next) = self.waiting.next() {
-                let started = start(self.roster.clone(), next, Some(self.plan.clone()));
-                self.choices.push(started.map_ok(transcribe).try_flatten_stream().boxed());
-            }
+        tally.advances(progress.usage.0, progress.usage.1);
+        if progress.is_last
+            && let Some(next) = self.waiting.next()
+        {
+            let started = start(self.roster.clone(), next, Some(self.plan.clone()));
+            self.choices.push(started.map_ok(transcribe).try_flatten_stream().boxed());
         }
         Ok(Some(progress.events))
     }
@@ -125,7 +145,7 @@ async fn start(
 fn transcribe(choice: (Relay, Transcriber)) -> BoxStream<'static, Result<Progress, RelayError>> {
     let step = |choice: Option<(Relay, Transcriber)>| async move {
         let Some((mut relay, mut transcriber)) = choice else { return Ok(None) };
-        let mut events = Vec::new();
+        let (mut events, before) = (Vec::new(), usage(&relay, &transcriber));
         let tokens = relay.next().await?;
         transcriber.push_prompt(&relay.take_prompt_tokens());
         transcriber.push_embedding(relay.take_embedding(), &mut events);
@@ -135,14 +155,18 @@ fn transcribe(choice: (Relay, Transcriber)) -> BoxStream<'static, Result<Progres
         if relay.is_finished() {
             transcriber.end(&mut events);
         }
-        // The prompt is counted once, and later choices find it cached by the first.
-        let cached_tokens = if relay.choice() == 0 { relay.cached_tokens() } else { 0 };
-        let usage = Usage { cached_tokens, ..transcriber.usage() };
-        let progress = Progress { events, usage: transcriber.is_finished().then_some(usage) };
+        let usage = (before, usage(&relay, &transcriber));
+        let progress = Progress { events, usage, is_last: transcriber.is_finished() };
         // A stop string drops the relay here, and so frees the node's slot at once.
         Ok(Some((progress, (!transcriber.is_finished()).then_some((relay, transcriber)))))
     };
     try_unfold(Some(choice), step).boxed()
+}
+
+fn usage(relay: &Relay, transcriber: &Transcriber) -> Usage {
+    // The prompt is counted once, and later choices find it cached by the first.
+    let cached_tokens = if relay.choice() == 0 { relay.cached_tokens() } else { 0 };
+    Usage { cached_tokens, ..transcriber.usage() }
 }
 
 /// Runs work that grows with a client's input where it holds up no stream.

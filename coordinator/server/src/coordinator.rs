@@ -15,6 +15,7 @@ use lazaret_proto::coordinator_server::SERVICE_NAME;
 use lazaret_proto::coordinator_service;
 use lazaret_proto::references_server::{ReferencesServer, SERVICE_NAME as REFERENCES};
 use lazaret_store::{Embedded, Ledger, Store, StoreError};
+use lazaret_telemetry::Metrics;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
@@ -22,6 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::http;
 use crate::nodes::{Membership, Patience, Roster, keep_records, make_rounds, run_rollouts};
+use crate::telemetry::{Instruments, count_refusals};
 
 /// Thousands of clients may connect at once, and those past the backlog wait a second to retry.
 const BACKLOG: u32 = 4096;
@@ -89,6 +91,7 @@ pub struct Coordinator {
 pub(crate) struct Shared {
     pub config: Config,
     pub roster: Arc<Roster>,
+    pub instruments: Arc<Instruments>,
     pub started: u64,
     /// Each running answer holds a receiver, and ends with an error when this changes.
     pub cut_off: watch::Sender<()>,
@@ -142,8 +145,14 @@ impl Coordinator {
         let ledger = Ledger::open(store, config.store_time_limit).await?;
         let address = listener.local_addr().map_err(failed)?;
         let roster = Arc::new(Roster::new(config.patience, config.audit_share, ledger)?);
-        let shared =
-            Shared { config, roster, started: unix_seconds(), cut_off: watch::Sender::new(()) };
+        let instruments = Arc::new(Instruments::new(Metrics::of_process()));
+        let shared = Shared {
+            config,
+            roster,
+            instruments,
+            started: unix_seconds(),
+            cut_off: watch::Sender::new(()),
+        };
         Ok(Self { listener, address, shared: Arc::new(shared), file })
     }
 
@@ -186,7 +195,7 @@ impl Coordinator {
         let (dismiss, dismissed) = watch::channel(());
         let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
         let references = ReferencesServer::new(crate::references::Library::default());
-        let routes = http::routes(shared.clone())
+        let routes = count_refusals(http::routes(shared.clone()), shared.instruments.clone())
             .route_service(&format!("/{SERVICE_NAME}/{{method}}"), membership)
             .route_service(&format!("/{REFERENCES}/{{method}}"), references);
         let builder = connection_settings(shared.config.patience);

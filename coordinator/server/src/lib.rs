@@ -12,6 +12,7 @@ mod http;
 mod nodes;
 pub mod operator;
 mod references;
+mod telemetry;
 mod traffic;
 
 pub use backup::{Backup, BackupError, open_ledger};

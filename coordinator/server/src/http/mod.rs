@@ -7,7 +7,6 @@ mod text;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::body::Body;
 use axum::extract::State;
 use axum::http::{Method, Uri};
 use axum::middleware::AddExtension;
@@ -22,6 +21,7 @@ use tower_layer::Layer;
 use self::refusal::{AnthropicError, OpenAiError};
 use self::respond::respond;
 use crate::coordinator::Shared;
+use crate::telemetry::{self, Tally};
 
 /// Translates a body to the inner request, and says how to write its answer.
 type Read<R> = fn(&[u8]) -> Result<(Request, R), ApiError>;
@@ -42,6 +42,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
         .route("/openapi.json", get(async || Json(openapi::document())))
         .route("/health", get(async || Json(json!({ "status": "ok" }))))
         .route("/ready", get(ready))
+        .route("/metrics", get(telemetry::scrape))
         .merge(crate::admin::routes())
         .fallback(async |uri: Uri| {
             let message = format!("There is nothing at {}. The API is under /v1.", uri.path());
@@ -63,8 +64,9 @@ fn answers<R: Reply, E: IntoResponse + 'static>(
     read: Read<R>,
     refuse: fn(ApiError) -> E,
 ) -> MethodRouter<Arc<Shared>> {
-    post(async move |State(shared): State<Arc<Shared>>, body: Body| {
-        respond(&shared, body, read).await.map_err(refuse)
+    post(async move |State(shared): State<Arc<Shared>>, request: axum::extract::Request| {
+        let (head, body) = request.into_parts();
+        respond(&shared, Tally::begin(&shared.instruments, &head), body, read).await.map_err(refuse)
     })
 }
 

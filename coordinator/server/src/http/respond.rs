@@ -12,6 +12,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use super::Read;
 use crate::answer::{Answer, off_thread};
 use crate::coordinator::Shared;
+use crate::telemetry::Tally;
 
 /// Events that are already waiting go out in one write, up to about this size.
 const WRITE_BYTES: usize = 16 << 10;
@@ -19,12 +20,16 @@ const WRITE_BYTES: usize = 16 << 10;
 /// When the client leaves, hyper drops this future or the body, and the answer with it.
 pub(super) async fn respond<R: Reply>(
     shared: &Shared,
+    mut tally: Tally,
     body: Body,
     read: Read<R>,
 ) -> Result<Response, ApiError> {
-    let body = collect(body).await?;
-    let (request, reply) = off_thread(move || read(&body)).await?;
-    let mut answer = Answer::begin(shared, request).await?;
+    let begun = async {
+        let body = collect(body).await?;
+        let (request, reply) = off_thread(move || read(&body)).await?;
+        Ok((Answer::begin(shared, request, &mut tally).await?, reply))
+    };
+    let (mut answer, reply) = begun.await.inspect_err(|error| tally.refuses(error))?;
     let origin =
         [("x-lazaret-node", answer.node.to_string()), ("x-request-id", answer.header.id.clone())];
     if reply.is_streamed() {
@@ -33,13 +38,17 @@ pub(super) async fn respond<R: Reply>(
             ("cache-control", "no-cache"),
             ("x-accel-buffering", "no"),
         ];
-        let body = EventStream::body(answer, reply, shared.config.stream_keep_alive);
+        tally.responds(200);
+        let body = EventStream::body(answer, tally, reply, shared.config.stream_keep_alive);
         return Ok((origin, headers, body).into_response());
     }
     let mut events = Vec::new();
-    while let Some(more) = answer.next().await? {
+    while let Some(more) =
+        answer.next(&mut tally).await.inspect_err(|error| tally.refuses(error))?
+    {
         events.extend(more);
     }
+    tally.responds(200);
     let body = off_thread(move || Ok(reply.whole(&answer.header, &events))).await?;
     Ok((origin, [("content-type", "application/json")], body).into_response())
 }
@@ -62,6 +71,7 @@ pub(super) async fn collect(body: Body) -> Result<Vec<u8>, ApiError> {
 
 struct EventStream<R> {
     answer: Answer,
+    tally: Tally,
     reply: R,
     /// A steady tick and a flag cost less than setting a timer for every token.
     ticks: Interval,
@@ -70,12 +80,13 @@ struct EventStream<R> {
 }
 
 impl<R: Reply> EventStream<R> {
-    fn body(answer: Answer, mut reply: R, keep_alive: Duration) -> Body {
+    fn body(answer: Answer, tally: Tally, mut reply: R, keep_alive: Duration) -> Body {
         let mut opening = Vec::new();
         reply.begin_stream(&answer.header, &mut opening);
         let mut ticks = interval_at(Instant::now() + keep_alive, keep_alive);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let this = Box::new(Self { answer, reply, ticks, wrote_since_tick: false, ended: false });
+        let this =
+            Box::new(Self { answer, tally, reply, ticks, wrote_since_tick: false, ended: false });
         let rest = stream::unfold(this, async |mut this| Some((this.next_write().await?, this)));
         Body::from_stream(stream::iter([opening]).chain(rest).map(Ok::<_, Infallible>))
     }
@@ -85,7 +96,7 @@ impl<R: Reply> EventStream<R> {
         while out.is_empty() && !self.ended {
             tokio::select! {
                 biased;
-                events = self.answer.next() => self.write(events, &mut out),
+                events = self.answer.next(&mut self.tally) => self.write(events, &mut out),
                 _ = self.ticks.tick() => if !std::mem::take(&mut self.wrote_since_tick) {
                     return Some(b": keep-alive\n\n".to_vec());
                 },
@@ -93,7 +104,7 @@ impl<R: Reply> EventStream<R> {
         }
         while out.len() < WRITE_BYTES
             && !self.ended
-            && let Some(events) = self.answer.next().now_or_never()
+            && let Some(events) = self.answer.next(&mut self.tally).now_or_never()
         {
             self.write(events, &mut out);
         }
@@ -106,7 +117,10 @@ impl<R: Reply> EventStream<R> {
         match events {
             Ok(events) => (events.iter().flatten())
                 .for_each(|event| self.reply.stream_event(&self.answer.header, event, out)),
-            Err(error) => self.reply.stream_error(&self.answer.header, &error, out),
+            Err(error) => {
+                self.tally.fails(&error);
+                self.reply.stream_error(&self.answer.header, &error, out);
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ use super::Roster;
 use super::attempt::{Attempt, Failure};
 use super::audit::Sample;
 use super::search::{Need, Search};
+use crate::telemetry::Trail;
 use crate::traffic::Stopwatch;
 
 /// A request in tokens, for one model.
@@ -17,6 +18,7 @@ pub(crate) struct Job {
     pub model: String,
     pub content: ContentHash,
     pub request: GenerateRequest,
+    pub trail: Trail,
 }
 
 /// These are shown to clients.

@@ -168,7 +168,12 @@ fn work(work: Work) -> WorkReport {
 }
 
 fn fault(fault: &Fault) -> FaultReport {
-    let kind = match fault.kind() {
+    let kind = fault_name(fault.kind()).into();
+    FaultReport { kind, detail: fault.detail.clone(), unix_millis: fault.unix_millis }
+}
+
+pub(super) fn fault_name(kind: FaultKind) -> &'static str {
+    match kind {
         FaultKind::DeviceLost => "device-lost",
         FaultKind::Hang => "hang",
         FaultKind::Crash => "crash",
@@ -178,6 +183,5 @@ fn fault(fault: &Fault) -> FaultReport {
         FaultKind::WrongAnswer => "wrong-answer",
         FaultKind::Slow => "slow",
         FaultKind::Unspecified => "unknown",
-    };
-    FaultReport { kind: kind.into(), detail: fault.detail.clone(), unix_millis: fault.unix_millis }
+    }
 }

@@ -119,7 +119,10 @@ impl Search {
     /// Call it before the placement is dropped, so that no copy slips past the new count.
     pub fn note_fault(&mut self, at: &Placement, failure: Failure) {
         let node = at.node.clone();
-        tracing::warn!("request {} failed on {node}: {failure}", self.job.request.request_id);
+        let Job { model, request, trail, .. } = &self.job;
+        let trace_id = trail.span.trace_id();
+        tracing::warn!(trace_id, "request {} failed on {node}: {failure}", request.request_id);
+        trail.failover(&node, model, failure.kind());
         if let Failure::Fault(fault) = &failure {
             let (fault, generated, was_alone) = (fault.unix_millis, self.generated(), at.is_alone);
             let caught = Caught { node: node.clone(), fault, generated, was_alone };
@@ -186,7 +189,7 @@ impl Search {
         let mut passed_over = std::mem::take(&mut self.passed_over);
         let mut any_full = false;
         for _ in 0..MOST_OFFERS {
-            let Job { model, content, request, .. } = &self.job;
+            let Job { model, content, request, trail } = &self.job;
             let demand = Demand {
                 model,
                 content,
@@ -206,7 +209,9 @@ impl Search {
             let max_tokens =
                 request.max_tokens.min(placement.context - request.prompt.len() as u32);
             let request = GenerateRequest { max_tokens, ..request.clone() };
-            match Attempt::begin(placement, channel, request).await {
+            let choice = request.sampling.map_or(0, |sampling| sampling.choice);
+            let leg = trail.leg(&node, model, choice, self.generated());
+            match Attempt::begin(placement, channel, request, leg).await {
                 Ok(attempt) => return Ok(Ok(attempt)),
                 Err(Failure::Invalid(refusal)) => return Err(refusal.into()),
                 Err(failure) => {
