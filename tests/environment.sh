@@ -98,8 +98,24 @@ lazaret_use_llama_server() {
     export LAZARET_TEST_LLAMA_SERVER=$1/bin/llama-server
 }
 
+# conda-forge has no Chromium. Debian's changes the system, so only CI installs it.
+lazaret_use_chromium() {
+    local name as_root=()
+    for name in "${LAZARET_TEST_CHROMIUM:-}" chromium chromium-browser google-chrome; do
+        LAZARET_TEST_CHROMIUM=$(command -v "$name") && export LAZARET_TEST_CHROMIUM && return
+    done
+    [ "${CI:-}" = true ] || { lazaret_left_out+=(chromium) && return; }
+    echo "Installing Debian's chromium" >&2
+    [ "$(id -u)" -eq 0 ] || as_root=(sudo -n)
+    "${as_root[@]}" apt-get update -qq &&
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+            --no-install-recommends chromium >/dev/null &&
+        LAZARET_TEST_CHROMIUM=$(command -v chromium) && export LAZARET_TEST_CHROMIUM
+}
+
 mkdir -p "$lazaret_cache" &&
     lazaret_use_python &&
+    lazaret_use_chromium &&
     lazaret_from_conda vulkan mesa-lavapipe=26 vulkan-validation-layers=1.4 libvulkan-loader=1.4 &&
     lazaret_from_conda etcd etcd=3.4 &&
     lazaret_from_conda llama_server 'llama.cpp=9222=cpu*'
