@@ -42,7 +42,7 @@ enum Engine {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum DeviceName {
+pub enum DeviceName {
     Native(DeviceChoice),
     /// One that only llama.cpp has, in its spelling.
     Foreign(String),

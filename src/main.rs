@@ -2,13 +2,16 @@
 
 mod bench;
 mod check;
+mod completions;
 mod coordinator;
+mod doctor;
 mod drill;
 mod engine;
 mod engine_options;
 mod etcd_options;
 mod flags;
 mod grammar_trial;
+mod help;
 mod incidents;
 mod node;
 mod node_options;
@@ -19,12 +22,16 @@ mod remote;
 mod rollout;
 mod scope;
 mod serve;
+mod settings;
 mod spellings;
 mod store;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use lazaret_server::operator::printable_lines;
+
+use crate::settings::Settings;
 
 /// Serves language models from a fleet of GPUs behind one OpenAI-compatible address.
 #[derive(Parser)]
@@ -60,6 +67,10 @@ enum Command {
     Check(check::Args),
     /// Measures prompt and generation speed, as llama-bench does
     Bench(bench::Args),
+    /// Checks the settings, the GPU and the way to the coordinator, and says what to mend
+    Doctor(doctor::Args),
+    /// Prints a script with which a shell completes these commands
+    Completions(completions::Args),
     #[command(name = lazaret_worker::ENGINE_COMMAND, hide = true)]
     Engine,
     #[command(name = lazaret_grammar::TRIAL_COMMAND, hide = true)]
@@ -67,7 +78,7 @@ enum Command {
 }
 
 impl Command {
-    fn run(self) -> anyhow::Result<()> {
+    fn run(self, settings: &Settings) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args),
             Self::Coordinator(args) => coordinator::run(args),
@@ -81,20 +92,36 @@ impl Command {
             Self::Plan(args) => plan::run(args),
             Self::Check(args) => check::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Doctor(args) => doctor::run(args, settings),
+            Self::Completions(args) => completions::run(args),
             Self::Engine => engine::run(),
             Self::GrammarTrial => grammar_trial::run(),
         }
     }
 }
 
+fn definition() -> clap::Command {
+    help::with_examples(settings::offer(Cli::command()))
+}
+
+fn parse() -> Result<(Cli, Settings), clap::Error> {
+    let words = spellings::respell(std::env::args_os());
+    let (matches, settings) =
+        settings::parse(&definition(), words, &std::env::vars_os().collect())?;
+    Ok((Cli::from_arg_matches(&matches)?, settings))
+}
+
 fn main() -> ExitCode {
-    let cli = Cli::parse_from(spellings::respell(std::env::args_os()));
-    match process::start_logging().and_then(|()| cli.command.run()) {
+    let (cli, settings) = parse().unwrap_or_else(|error| error.exit());
+    let logging = process::start_logging().inspect(|()| settings.log());
+    match logging.and_then(|()| cli.command.run(&settings)) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, `head` for one, has had enough of it.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let error = format!("{error:#}");
+            eprintln!("error: {}", printable_lines(&error).trim_end());
+            settings.sources_of(&error).for_each(|source| eprintln!("  {source}"));
             ExitCode::FAILURE
         }
     }

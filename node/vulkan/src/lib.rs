@@ -18,6 +18,7 @@ mod lower;
 mod placement;
 mod program;
 mod programs;
+mod survey;
 mod tuning;
 mod upload;
 
@@ -25,3 +26,4 @@ pub use api::validation_errors;
 pub use backend::{VulkanBackend, VulkanOptions};
 pub use fit::memory;
 pub use gpu::{Gpu, Overrides, devices};
+pub use survey::{Absence, Sighting, survey};

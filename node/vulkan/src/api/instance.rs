@@ -6,6 +6,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use ash::vk;
 use lazaret_backend::LoadError;
 
+use crate::Absence;
+
 pub(crate) struct Instance {
     pub(super) entry: ash::Entry,
     pub(super) raw: ash::Instance,
@@ -21,15 +23,19 @@ pub fn validation_errors() -> Vec<String> {
 impl Instance {
     /// With `validate`, under Khronos's validation layer, which then has to be installed.
     pub(crate) fn get(validate: bool) -> Result<&'static Self, LoadError> {
-        static INSTANCES: [OnceLock<Result<Instance, String>>; 2] = [const { OnceLock::new() }; 2];
-        let instance = INSTANCES[usize::from(validate)].get_or_init(|| Self::new(validate));
-        instance.as_ref().map_err(|reason| LoadError::NoDevice(reason.clone()))
+        Self::start(validate).map_err(|absence| LoadError::NoDevice(absence.to_string()))
     }
 
-    fn new(validate: bool) -> Result<Self, String> {
+    pub(crate) fn start(validate: bool) -> Result<&'static Self, Absence> {
+        static INSTANCES: [OnceLock<Result<Instance, Absence>>; 2] = [const { OnceLock::new() }; 2];
+        let instance = INSTANCES[usize::from(validate)].get_or_init(|| Self::new(validate));
+        instance.as_ref().map_err(Absence::clone)
+    }
+
+    fn new(validate: bool) -> Result<Self, Absence> {
         // SAFETY: the system's loader is trusted, and is never unloaded.
-        let entry = unsafe { ash::Entry::load() }
-            .map_err(|error| format!("no Vulkan loader is installed ({error})"))?;
+        let entry =
+            unsafe { ash::Entry::load() }.map_err(|error| Absence::Loader(error.to_string()))?;
         let application = vk::ApplicationInfo::default()
             .application_name(c"lazaret")
             .api_version(vk::API_VERSION_1_3);
@@ -42,10 +48,10 @@ impl Instance {
         // SAFETY: `info` and all that it points to outlive the call.
         let raw = unsafe { entry.create_instance(&info, None) }.map_err(|result| match result {
             vk::Result::ERROR_LAYER_NOT_PRESENT => {
-                "Vulkan's validation layer is not installed".into()
+                Absence::Broken("Vulkan's validation layer is not installed".into())
             }
-            vk::Result::ERROR_INCOMPATIBLE_DRIVER => "no Vulkan driver is installed".into(),
-            _ => format!("Vulkan did not start ({result:?})"),
+            vk::Result::ERROR_INCOMPATIBLE_DRIVER => Absence::Driver,
+            _ => Absence::Broken(format!("Vulkan did not start ({result:?})")),
         })?;
         if validate {
             let info = vk::DebugUtilsMessengerCreateInfoEXT::default()
@@ -54,8 +60,9 @@ impl Instance {
                 .pfn_user_callback(Some(keep_error));
             let debug = ash::ext::debug_utils::Instance::new(&entry, &raw);
             // SAFETY: the extension is enabled, and the messenger lives as long as the instance.
-            unsafe { debug.create_debug_utils_messenger(&info, None) }
-                .map_err(|result| format!("validation did not start ({result:?})"))?;
+            unsafe { debug.create_debug_utils_messenger(&info, None) }.map_err(|result| {
+                Absence::Broken(format!("validation did not start ({result:?})"))
+            })?;
         }
         Ok(Self { entry, raw })
     }
