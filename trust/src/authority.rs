@@ -28,7 +28,7 @@ pub enum AuthorityError {
     #[error("the public key is not a point of P-256")]
     PublicKey,
     #[error("the system gives no random numbers")]
-    Random(#[from] ring::error::Unspecified),
+    Random,
     #[error("cannot make a certificate: {0}")]
     Issue(#[from] rcgen::Error),
     #[error("cannot use a certificate: {0}")]
@@ -70,8 +70,9 @@ impl Authority {
         Pin::of(&self.certificate)
     }
 
+    /// Small enough to survive a JSON tool whose numbers are doubles.
     pub fn draw_salt() -> Result<u64, AuthorityError> {
-        Ok(u64::from_le_bytes(ring::rand::generate(&SystemRandom::new())?.expose()))
+        Ok(u64::from_le_bytes(ring::rand::generate(&SystemRandom::new())?.expose()) >> 11)
     }
 
     /// The token follows from the key and a salt. So any coordinator can give it again, though the
@@ -125,6 +126,12 @@ impl Authority {
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         Ok(vec![params.signed_by(key, &self.issuer)?.into(), self.certificate.clone()])
+    }
+}
+
+impl From<ring::error::Unspecified> for AuthorityError {
+    fn from(_: ring::error::Unspecified) -> Self {
+        Self::Random
     }
 }
 

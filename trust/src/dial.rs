@@ -57,7 +57,7 @@ impl Identity {
     }
 }
 
-async fn connect(
+pub(crate) async fn connect(
     to: &Endpoint,
     config: ClientConfig,
     until: impl Fn() -> BoxFuture<'static, ()> + Send + 'static,

@@ -78,7 +78,9 @@ impl Pin {
         };
         let is_expired = match verify_at(now) {
             // Dates are checked before the signature, so this has proved nothing yet.
-            Err(webpki::Error::CertExpired { not_after, .. }) => verify_at(not_after).map(|()| true),
+            Err(webpki::Error::CertExpired { not_after, .. }) => {
+                verify_at(not_after).map(|()| true)
+            }
             verified => verified.map(|()| false),
         }?;
         let role = certificate.valid_uri_names().find_map(Role::from_uri).ok_or(Distrust::Other)?;
@@ -161,7 +163,10 @@ mod tests {
         let chain = issue(&authority, "coordinator:gpu_1.a");
         for (time, is_expired) in [(Duration::ZERO, false), (HOUR * 24 * 365 * 20, true)] {
             let holder = authority.pin().verify(&chain[0], &chain[1..], after(time)).unwrap();
-            assert_eq!((holder.node(), holder.is_expired), (Some("coordinator:gpu_1.a"), is_expired));
+            assert_eq!(
+                (holder.node(), holder.is_expired),
+                (Some("coordinator:gpu_1.a"), is_expired)
+            );
         }
     }
 

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{InconsistentKeys, ServerConfig};
+
+use crate::identity::provider;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const MOST_BYTES: u64 = 1 << 20;
@@ -107,8 +108,9 @@ impl CertificateFiles {
         let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>();
         let chain = (chain.ok().filter(|chain| !chain.is_empty()))
             .ok_or_else(|| HttpsError::NoCertificate(self.certificate.clone()))?;
-        let key = PrivateKeyDer::from_pem_slice(key).or(Err(HttpsError::NoKey(self.key.clone())))?;
-        let certified = CertifiedKey::from_der(chain, key, &default_provider());
+        let key =
+            PrivateKeyDer::from_pem_slice(key).or(Err(HttpsError::NoKey(self.key.clone())))?;
+        let certified = CertifiedKey::from_der(chain, key, &provider());
         certified.and_then(|certified| server(certified.into())).map_err(|error| match error {
             rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => {
                 HttpsError::Mismatch(self.clone())
@@ -119,7 +121,7 @@ impl CertificateFiles {
 }
 
 pub(crate) fn server(certified: Arc<CertifiedKey>) -> Result<Arc<ServerConfig>, rustls::Error> {
-    let mut config = ServerConfig::builder_with_provider(default_provider().into())
+    let mut config = ServerConfig::builder_with_provider(provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(certified)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::client::Resumption;
-use rustls::crypto::ring::default_provider;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
@@ -32,7 +32,7 @@ impl Identity {
         key: PrivateKeyDer<'static>,
     ) -> Result<Self, Error> {
         let pin = Pin::of(chain.last().ok_or(Error::NoCertificatesPresented)?);
-        let certified = Arc::new(CertifiedKey::from_der(chain, key, &default_provider())?);
+        let certified = Arc::new(CertifiedKey::from_der(chain, key, &provider())?);
         Ok(Self { pin, certified })
     }
 
@@ -42,13 +42,14 @@ impl Identity {
 
     /// For connections from the fleet.
     pub fn server(&self, expect: Expect) -> Result<Arc<ServerConfig>, Error> {
-        let mut config = ServerConfig::builder_with_provider(default_provider().into())
+        let mut config = ServerConfig::builder_with_provider(provider().into())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(Verifier::new(self.pin, expect))
             .with_cert_resolver(self.resolver());
         config.alpn_protocols = vec![b"h2".into()];
         // A resumed session would skip the check of the certificate.
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        (config.session_storage, config.send_tls13_tickets) =
+            (Arc::new(NoServerSessionStorage {}), 0);
         Ok(config.into())
     }
 
@@ -62,8 +63,17 @@ impl Identity {
     }
 }
 
-pub(crate) fn client(pin: Pin, own: Option<&Identity>, expect: Expect) -> Result<ClientConfig, Error> {
-    let builder = ClientConfig::builder_with_provider(default_provider().into())
+pub(crate) fn provider() -> CryptoProvider {
+    #[expect(deprecated, reason = "the provider with post-quantum keys is far slower to build")]
+    rustls::crypto::ring::default_provider()
+}
+
+pub(crate) fn client(
+    pin: Pin,
+    own: Option<&Identity>,
+    expect: Expect,
+) -> Result<ClientConfig, Error> {
+    let builder = ClientConfig::builder_with_provider(provider().into())
         .with_protocol_versions(&[&TLS13])?
         .dangerous()
         .with_custom_certificate_verifier(Verifier::new(pin, expect));

@@ -33,7 +33,11 @@ impl<S: Unpin> Severable<S> {
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Severable<S> {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context, into: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        into: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         self.get_mut().intact(cx)?.poll_read(cx, into)
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::{
@@ -13,6 +13,7 @@ use rustls::{
 };
 
 use crate::holder::Distrust;
+use crate::identity::provider;
 use crate::{KeyId, Pin, Role};
 
 /// Who must be at the other end.
@@ -37,11 +38,16 @@ type Signed = Result<HandshakeSignatureValid, Error>;
 
 impl Verifier {
     pub fn new(pin: Pin, expect: Expect) -> Arc<Self> {
-        let algorithms = ring::default_provider().signature_verification_algorithms;
+        let algorithms = provider().signature_verification_algorithms;
         Arc::new(Self { pin, expect, algorithms })
     }
 
-    fn check(&self, own: &CertificateDer, rest: &[CertificateDer], now: UnixTime) -> Result<(), Error> {
+    fn check(
+        &self,
+        own: &CertificateDer,
+        rest: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<(), Error> {
         let checked = self.pin.verify(own, rest, now).and_then(|holder| {
             let is_expected = match &self.expect {
                 Expect::Applicant => return Ok(()),

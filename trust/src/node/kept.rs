@@ -24,7 +24,11 @@ pub(super) struct Kept {
 
 impl Kept {
     /// None unless the chain is a node's, and for this key.
-    pub fn new(chain: Vec<CertificateDer<'static>>, key_pem: &str, joined: &[String]) -> Option<Self> {
+    pub fn new(
+        chain: Vec<CertificateDer<'static>>,
+        key_pem: &str,
+        joined: &[String],
+    ) -> Option<Self> {
         let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).ok()?;
         let key_pem = rcgen::KeyPair::try_from(&key).ok()?.serialize_pem();
         let identity = Identity::new(chain, key).ok()?;
@@ -61,8 +65,10 @@ impl Kept {
         let uri = |url: &String| endpoint(url).ok().map(|it| it.uri().clone());
         coordinators.iter().filter_map(|url| Some((url, uri(url)?))).any(|(url, given)| {
             let host = given.host().unwrap_or_default().trim_matches(['[', ']']);
-            let is_here = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-            let is_known = self.coordinators.iter().any(|known| uri(known).as_ref() == Some(&given));
+            let is_here =
+                host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+            let is_known =
+                self.coordinators.iter().any(|known| uri(known).as_ref() == Some(&given));
             !is_here || is_known || url.starts_with("https://")
         })
     }
@@ -82,7 +88,8 @@ mod tests {
         let authority = Authority::create().unwrap();
         let chain = authority.certify("a", key.public_key_raw(), Duration::ZERO).unwrap();
         let text = Kept::new(chain, &key.serialize_pem(), &["127.0.0.1:1".into()]).unwrap().text();
-        let open = |token, url: &str| Credentials::open("a", token, Some(file.clone()), &[url.into()]);
+        let open =
+            |token, url: &str| Credentials::open("a", token, Some(file.clone()), &[url.into()]);
 
         assert!(matches!(open(None, "https://gpu.example:1"), Err(CredentialsError::NoToken(_))));
         write_private(&file, &text).unwrap();

@@ -108,3 +108,116 @@ fn drain(
 ) -> impl Stream<Item = Result<Connection, Infallible>> {
     stream::poll_fn(move |context| connections.poll_recv(context).map(|next| next.map(Ok)))
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::routing::post;
+    use lazaret_proto::references_client::ReferencesClient;
+    use lazaret_proto::references_server::SERVICE_NAME;
+    use lazaret_proto::{FindReference, IdentifyRequest, ReferenceKeys, Roll, node_client};
+    use tokio::sync::Notify;
+    use tonic::Code;
+    use tonic::transport::{Channel, Endpoint};
+
+    use super::*;
+    use crate::node::kept::Kept;
+    use crate::{Authority, DialError, KeyId};
+
+    /// With no services behind the guard, a call that passes it ends so.
+    const PASSED: Code = Code::Unimplemented;
+
+    fn node(authority: &Authority, name: &str, lifetime: u64) -> (Credentials, Roll) {
+        let key = rcgen::KeyPair::generate().unwrap();
+        let chain = authority.certify(name, key.public_key_raw(), Duration::from_secs(lifetime));
+        let kept = Kept::new(chain.unwrap(), &key.serialize_pem(), &[]).unwrap();
+        let credentials = Credentials::open(name, Some(authority.token(0)), None, &[]).unwrap();
+        credentials.0.as_ref().unwrap().kept.send_replace(Some(kept.into()));
+        let id = KeyId::of(key.public_key_raw()).as_str().into();
+        (credentials, Roll { keys: [(name.into(), id)].into() })
+    }
+
+    async fn start(credentials: &Credentials, routes: Routes) -> Endpoint {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = crate::endpoint(&listener.local_addr().unwrap().to_string()).unwrap();
+        let credentials = credentials.clone();
+        tokio::spawn(
+            async move { credentials.serve(listener, routes, SERVICE_NAME, pending()).await },
+        );
+        endpoint
+    }
+
+    /// The ends of a coordinator's call and of a peer's.
+    async fn calls(channel: Channel) -> [Code; 2] {
+        let order = node_client(channel.clone()).identify(IdentifyRequest {}).await;
+        let favour = ReferencesClient::new(channel).lacking(ReferenceKeys::default()).await;
+        [order.unwrap_err().code(), favour.unwrap_err().code()]
+    }
+
+    #[tokio::test]
+    async fn a_coordinator_may_call_anything_and_a_node_on_the_roll_one_service() {
+        let authority = Authority::create().unwrap();
+        let ((server, _), (peer, roll)) = (node(&authority, "a", 999), node(&authority, "b", 999));
+        let to = start(&server, Routes::default()).await;
+        let expect = || Expect::Node("a".into());
+        let coordinator = authority.coordinator(&[]).unwrap();
+        let channel = coordinator.connect(&to, expect(), || pending().boxed()).await.unwrap();
+        assert_eq!(calls(channel).await, [PASSED; 2]);
+
+        let channel = peer.connect(&to, expect()).await.unwrap();
+        assert_eq!(calls(channel.clone()).await, [Code::PermissionDenied; 2]);
+        server.hear("one", Some(roll));
+        assert_eq!(calls(channel).await, [Code::PermissionDenied, PASSED]);
+
+        for wrong in [Expect::Coordinator, Expect::Node("c".into())] {
+            assert!(matches!(peer.connect(&to, wrong).await, Err(DialError::Untrusted(_))));
+        }
+    }
+
+    #[tokio::test]
+    async fn no_call_passes_in_clear_or_with_no_certificate_or_an_expired_one() {
+        let authority = Authority::create().unwrap();
+        let ((server, _), (expired, roll)) = (node(&authority, "a", 999), node(&authority, "b", 0));
+        server.hear("one", Some(roll));
+        let to = start(&server, Routes::default()).await;
+        // Certificates count in whole seconds.
+        sleep(Duration::from_millis(1100)).await;
+        let nameless = crate::identity::client(authority.pin(), None, Expect::Member).unwrap();
+        for channel in [
+            Credentials::default().connect(&to, Expect::Member).await,
+            crate::dial::connect(&to, nameless, || pending().boxed()).await,
+            expired.connect(&to, Expect::Member).await,
+        ] {
+            // In TLS 1.3 a client hears of its rejection only after its own side is done.
+            let ends = futures_util::future::OptionFuture::from(channel.ok().map(calls)).await;
+            assert!(
+                !ends.iter().flatten().any(|end| [PASSED, Code::PermissionDenied].contains(end))
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_peers_call_in_progress_ends_when_any_coordinator_strikes_it_off() {
+        let authority = Authority::create().unwrap();
+        let ((server, _), (peer, roll)) = (node(&authority, "a", 999), node(&authority, "b", 999));
+        let begun = Arc::new(Notify::new());
+        let announce = begun.clone();
+        let endless = post(async move || {
+            announce.notify_one();
+            pending::<()>().await
+        });
+        let routes = Routes::default().into_axum_router();
+        let to =
+            start(&server, routes.route(&format!("/{SERVICE_NAME}/Find"), endless).into()).await;
+        server.hear("lagging", Some(roll));
+        let channel = peer.connect(&to, Expect::Member).await.unwrap();
+        let mut client = ReferencesClient::new(channel);
+        let (ended, ()) = tokio::join!(client.find(FindReference::default()), async {
+            begun.notified().await;
+            server.hear("ahead", Some(Roll::default()));
+        });
+        assert!(ended.is_err());
+        assert!(
+            client.lacking(ReferenceKeys::default()).await.is_err_and(|end| end.code() != PASSED)
+        );
+    }
+}
