@@ -11,6 +11,7 @@ mod coordinator;
 mod http;
 mod nodes;
 pub mod operator;
+mod page;
 mod references;
 mod telemetry;
 mod traffic;

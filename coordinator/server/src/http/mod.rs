@@ -44,6 +44,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
         .route("/ready", get(ready))
         .route("/metrics", get(telemetry::scrape))
         .merge(crate::admin::routes())
+        .merge(crate::page::routes())
         .fallback(async |uri: Uri| {
             let message = format!("There is nothing at {}. The API is under /v1.", uri.path());
             OpenAiError(ApiError::new(ErrorKind::UnknownRoute, message))
