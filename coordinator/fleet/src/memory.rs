@@ -11,6 +11,7 @@ pub struct Memory {
     pub blames: Vec<Blame>,
     /// Grows whenever the rules change.
     pub generation: u64,
+    /// Those that nodes' command lines name.
     pub models: BTreeSet<String>,
     /// The suspects that the leader holds out for experiments, each with its model.
     pub experiments: BTreeSet<(NodeName, String)>,
@@ -42,6 +43,7 @@ impl Fleet {
         let held = self.nodes().filter_map(|(name, node)| Some((name.clone(), node.hold?)));
         let models: BTreeSet<_> = self
             .replicas()
+            .filter(|(_, replica)| replica.files.is_none())
             .map(|(_, replica)| &replica.model)
             .chain(&self.expected_models)
             .collect();

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use crate::pace::PaceRecord;
 use crate::prefix::Odometer;
+use crate::stowage::FilesId;
 use crate::{ContentHash, DeviceClass, Hold, Instance, NoPlace, Pace, PlanHash};
 
 /// One model on one node, as the node reports it.
@@ -14,6 +15,8 @@ pub struct Replica {
     pub model: String,
     /// Empty until the node has read the files.
     pub content: ContentHash,
+    /// Those that it was given. None if the node's command line names it.
+    pub files: Option<FilesId>,
     pub state: ReplicaState,
     pub standing: Standing,
     pub has_open_incident: bool,

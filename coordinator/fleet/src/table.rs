@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::poison::Cases;
 use crate::prefix::{Odometer, PrefixIndex};
 use crate::rollout::{Rollout, Traffic};
+use crate::stowage::Stowage;
 use crate::{
     Berth, Blame, ContentHash, Instance, Laggard, Link, Node, NodeName, Replica, ReplicaState,
     Standing,
@@ -14,13 +15,16 @@ use crate::{
 /// Lost nodes are kept to be shown, and so that their models are unavailable, not unknown.
 const MOST_LOST_NODES: usize = 1024;
 /// How long after a start the models of the last run count as known, with no node to serve them.
-const TIME_TO_REJOIN: Duration = Duration::from_secs(60);
+pub(crate) const TIME_TO_REJOIN: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Fleet {
     pub(crate) nodes: BTreeMap<NodeName, Node>,
     /// Which files each model's name stands for.
     pub(crate) meanings: BTreeMap<String, ContentHash>,
+    /// Which model each alias leads to.
+    pub(crate) bearings: BTreeMap<String, String>,
+    pub(crate) stowage: Stowage,
     pub(crate) expected_models: BTreeSet<String>,
     /// Those that the leader knows, whose nodes this coordinator may never have met.
     pub(crate) stored_models: BTreeSet<String>,
@@ -108,11 +112,16 @@ impl Fleet {
     /// should be told that they are slow.
     pub fn tick(&mut self, now: Duration) -> Vec<Laggard> {
         self.now = now;
-        if now >= TIME_TO_REJOIN {
+        if self.has_waited_for_nodes() {
             self.expected_models.clear();
         }
         self.cases.expire(now);
         self.compare_paces()
+    }
+
+    /// Whether a node of the last run that has not joined by now can be called lost.
+    pub fn has_waited_for_nodes(&self) -> bool {
+        self.now >= TIME_TO_REJOIN
     }
 
     pub(crate) fn berths(&self) -> impl Iterator<Item = (&NodeName, &Node, &Berth)> {
@@ -144,6 +153,7 @@ impl Berth {
         if new.plan != old.plan {
             self.pace = Default::default();
         }
-        (&new.content, new.state, new.standing) != (&old.content, old.state, old.standing)
+        (&new.content, &new.files, new.state, new.standing)
+            != (&old.content, &old.files, old.state, old.standing)
     }
 }

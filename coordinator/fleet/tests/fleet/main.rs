@@ -3,15 +3,19 @@
 #![cfg(test)]
 
 mod audits;
+mod catalogue;
 mod flags;
 mod gates;
+mod harbour;
 mod health;
+mod limiter;
 mod membership;
 mod poison;
 mod rig;
 mod rollouts;
 mod routing;
 mod simulation;
+mod stowage;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -8,8 +8,8 @@ use lazaret_fleet::ContentHash;
 use lazaret_proto::ModelCardRequest;
 use lazaret_proto::node_client::NodeClient;
 use tokio::sync::OnceCell;
-use tonic::Status;
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 
 /// A card is kept for as long as anyone holds its lease.
 pub(super) type Lease = Arc<OnceCell<Arc<TextModel>>>;
@@ -33,7 +33,11 @@ impl Cards {
         let load = async || {
             let request = ModelCardRequest { content_hash: content.0.to_string() };
             let card = node.get_model_card(request).await.map_err(|error| {
-                Status::unavailable(format!("no card for {model:?} came: {}", error.message()))
+                let why = format!("no card for {model:?} came: {}", error.message());
+                match error.code() {
+                    Code::NotFound => Status::not_found(why),
+                    _ => Status::unavailable(why),
+                }
             })?;
             let built = tokio::task::spawn_blocking(|| TextModel::new(card.into_inner())).await;
             let why = match built {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use tonic::Code;
 use tonic::transport::Channel;
 
-use super::{Roster, records};
+use super::{Roster, records, stowage};
 
 /// For a node to answer.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
@@ -49,6 +49,10 @@ impl Roster {
         self.read(|fleet| fleet.may_forget(node))?;
         let forgotten = self.commit(|edit| {
             records::amend(edit, |memory| memory.forget(node))?;
+            stowage::amend(edit, |stowage| {
+                stowage.forget(node);
+                Ok::<_, StoreError>(())
+            })?;
             records::note_forgotten(edit, node)
         });
         forgotten.await?;

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lazaret_fleet::stowage::FilesId;
 use lazaret_fleet::{ContentHash, DeviceClass, Pace, PlanHash, Replica, ReplicaState, Standing};
 use lazaret_proto as proto;
-use lazaret_proto::{Hello, Incident, ModelState, ModelStatus, NodeStatus, Orders};
+use lazaret_proto::{Assignments, Hello, Incident, ModelState, ModelStatus, NodeStatus, Orders};
 use tokio::sync::watch;
 use tonic::transport::Channel;
 
@@ -17,14 +18,25 @@ pub(super) struct Member {
     /// The models that have had the fleet's flags since it joined.
     pub briefed: BTreeSet<String>,
     pub orders: watch::Sender<Option<Orders>>,
+    pub assignments: watch::Sender<Option<Assignments>>,
     /// For each model, the audits in which it took part and all runs agreed.
     pub audits_passed: BTreeMap<String, u64>,
 }
 
 impl Member {
     pub fn new(channel: Channel, address: String, Hello { version, labels, .. }: Hello) -> Self {
-        let (status, briefed, orders, audits_passed) = Default::default();
-        Self { channel, address, version, labels, status, briefed, orders, audits_passed }
+        let (status, briefed, orders, assignments, audits_passed) = Default::default();
+        Self {
+            channel,
+            address,
+            version,
+            labels,
+            status,
+            briefed,
+            orders,
+            assignments,
+            audits_passed,
+        }
     }
 
     pub fn incidents(&self) -> impl Iterator<Item = (&ModelStatus, &Incident)> {
@@ -39,6 +51,7 @@ pub(super) fn replica(model: &ModelStatus) -> Replica {
     Replica {
         model: model.name.clone(),
         content: ContentHash(model.content_hash.as_str().into()),
+        files: (!model.manifest_id.is_empty()).then(|| FilesId(model.manifest_id.clone())),
         state: match model.state() {
             ModelState::Ready => ReplicaState::Ready,
             ModelState::Restarting => ReplicaState::Restarting,

@@ -18,6 +18,7 @@ mod rollouts;
 mod roster;
 mod rounds;
 mod search;
+mod stowage;
 
 pub(crate) use commands::CommandError;
 pub(crate) use flags::FlagsError;
@@ -28,3 +29,4 @@ pub(crate) use rollouts::run_rollouts;
 pub(crate) use roster::Roster;
 pub(crate) use rounds::make_rounds;
 pub use search::Patience;
+pub(crate) use stowage::{ModelsError, run_stowage};

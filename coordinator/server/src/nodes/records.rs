@@ -7,14 +7,18 @@ use lazaret_fleet::{Blame, Memory, NameError, NodeName};
 use lazaret_store::{Edit, StoreError, View};
 
 use super::roster::State;
-use super::{Roster, archive, flags};
+use super::{Roster, archive, flags, stowage};
 
 const HOLDS: &str = "holds/";
 const BLAMES: &str = "blames/";
-pub(crate) const GENERATION: &str = "generation";
+const GENERATION: &str = "generation";
+/// Nodes obey the highest that they are offered of each, so neither may go back.
+pub(crate) const GENERATIONS: [&str; 2] = [GENERATION, stowage::GENERATION];
 const MODELS: &str = "models";
 const EXPERIMENTS: &str = "experiments";
 const FORGOTTEN: &str = "forgotten";
+/// What the webhook has told.
+pub(crate) const WEBHOOK: &str = "webhook";
 
 const MOST_FORGOTTEN: usize = 256;
 
@@ -56,6 +60,7 @@ impl State {
             self.adopt_incidents(&before, &view),
             self.refusals.adopt(&view),
             self.adopt_statutes(&before, &view),
+            self.adopt_stowage(&before, &view),
         ];
         self.review_orders();
         outcomes.into_iter().collect()
@@ -70,6 +75,13 @@ impl State {
         Ok(())
     }
 
+    fn adopt_stowage(&mut self, before: &View, view: &View) -> Result<(), StoreError> {
+        if view.differs(before, stowage::PREFIX) {
+            self.fleet.follow_stowage(stowage::read(&view.into())?);
+        }
+        Ok(())
+    }
+
     fn adopt_incidents(&mut self, before: &View, view: &View) -> Result<(), StoreError> {
         let (closed, outcome) = self.archive.adopt(before, view);
         closed.into_iter().for_each(|(node, closing)| self.hear_verdict(&node, &closing));
@@ -79,7 +91,7 @@ impl State {
 
 /// Whether coordinators write the record by themselves, so that losing it costs nobody anything.
 pub(crate) fn is_upkeep(key: &str) -> bool {
-    [GENERATION, MODELS, EXPERIMENTS, FORGOTTEN].contains(&key)
+    [GENERATION, stowage::GENERATION, MODELS, EXPERIMENTS, FORGOTTEN, WEBHOOK].contains(&key)
 }
 
 /// Whether the record is only looked up, and no rule follows from it.

@@ -17,7 +17,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Nodes are asked best first, so once this many have refused, the rest are no emptier.
 const MOST_OFFERS: usize = 16;
 
-/// How long a request keeps trying.
+/// How long a request keeps trying, and how long the fleet waits for a node.
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
     /// For an engine that is restarting, for a verdict, or for room to go on with an answer.
@@ -26,6 +26,8 @@ pub struct Patience {
     pub rejoin: Duration,
     /// For a node that answers no ping.
     pub silence: Duration,
+    /// For a replica that is lost, held or quarantined, before another node is given the model.
+    pub replica: Duration,
     /// Failed attempts with no token between them.
     pub faults: u32,
     /// How many new requests may wait for a node at once.
@@ -60,6 +62,7 @@ impl Default for Patience {
             restart: Duration::from_secs(120),
             rejoin: Duration::from_secs(5),
             silence: KEEP_ALIVE_INTERVAL + KEEP_ALIVE_TIMEOUT,
+            replica: Duration::from_secs(60),
             faults: 8,
             waiting: 1024,
         }
@@ -189,7 +192,7 @@ impl Search {
         let mut passed_over = std::mem::take(&mut self.passed_over);
         let mut any_full = false;
         for _ in 0..MOST_OFFERS {
-            let Job { model, content, request, trail } = &self.job;
+            let Job { model, content, request, trail, .. } = &self.job;
             let demand = Demand {
                 model,
                 content,

@@ -57,7 +57,9 @@ fn node_notes(node: &NodeReport) -> impl Iterator<Item = String> {
         let has_one = node.models.len() == 1;
         model_notes(model).map(move |it| if has_one { it } else { format!("{}: {it}", model.name) })
     });
-    node.hold.iter().map(held).chain(of_models)
+    let is_idle = node.state == "joining" && node.models.is_empty() && node.memory.is_some();
+    let idle = is_idle.then(|| "waiting for a model, which `lazaret models add` gives".into());
+    node.hold.iter().map(held).chain(idle).chain(of_models)
 }
 
 fn model_notes(model: &ModelReport) -> impl Iterator<Item = String> {

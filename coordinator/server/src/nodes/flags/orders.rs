@@ -43,7 +43,12 @@ impl State {
                 false => briefed.push(model.name.clone()),
             }
         }
-        self.members.entry(name.clone()).and_modify(|member| member.briefed.extend(briefed));
+        self.members.entry(name.clone()).and_modify(|member| {
+            member.briefed.extend(briefed);
+            // A model that is loaded anew has to take its orders anew.
+            let is_loaded = |model: &ModelStatus| model.state() != ModelState::Loading;
+            member.briefed.retain(|it| status.models.iter().any(|m| m.name == *it && is_loaded(m)));
+        });
         replicas
     }
 
