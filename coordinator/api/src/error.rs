@@ -17,9 +17,14 @@ pub enum ErrorKind {
     /// Well formed, but it asks for something that Lazaret does not do.
     Unsupported,
     ContextExceeded,
+    /// It has no key, or one that the server does not know.
+    Unauthenticated,
+    Forbidden,
     UnknownModel,
     UnknownRoute,
     WrongMethod,
+    /// Its body came too slowly.
+    TimedOut,
     TooLarge,
     /// It has been shown to make engines fail.
     Poisonous,
@@ -32,8 +37,11 @@ impl ErrorKind {
     pub fn http_status(self) -> u16 {
         match self {
             Self::Invalid | Self::Unsupported | Self::ContextExceeded => 400,
+            Self::Unauthenticated => 401,
+            Self::Forbidden => 403,
             Self::UnknownModel | Self::UnknownRoute => 404,
             Self::WrongMethod => 405,
+            Self::TimedOut => 408,
             Self::TooLarge => 413,
             Self::Poisonous => 422,
             Self::Overloaded => 429,
@@ -71,6 +79,17 @@ impl ApiError {
             _ => format!("The models served are: {}.", served.join(", ")),
         };
         let message = format!("The model {:?} does not exist. {served}", excerpt(name));
+        Self::new(ErrorKind::UnknownModel, message).about("model")
+    }
+
+    /// The same whether the model is unknown or only not allowed, so that a key learns of no other.
+    pub fn model_not_for_key(name: &str, usable: &[String]) -> Self {
+        let usable = match usable {
+            [] => "None of its models is being served.".into(),
+            _ => format!("It may use: {}.", usable.join(", ")),
+        };
+        let message =
+            format!("The model {:?} does not exist for this key. {usable}", excerpt(name));
         Self::new(ErrorKind::UnknownModel, message).about("model")
     }
 

@@ -28,8 +28,12 @@ pub fn document() -> Value {
     openai::describe(&mut document);
     anthropic::describe(&mut document);
     tokenize::describe(&mut document);
-    document.route("get", "/health", "Succeeds once the process runs").gives::<Value>();
-    document.route("get", "/ready", "Succeeds while some model can be served").gives::<Value>();
+    for (path, summary) in [
+        ("/health", "Succeeds once the process runs"),
+        ("/ready", "Succeeds while some model can be served"),
+    ] {
+        document.route("get", path, summary).gives::<Value>().operation["security"] = json!([]);
+    }
 
     let mut schemas = document.requests.take_definitions(true);
     schemas.extend(document.replies.take_definitions(true));
@@ -37,7 +41,15 @@ pub fn document() -> Value {
         "openapi": "3.1.0",
         "info": { "title": "Lazaret", "version": env!("CARGO_PKG_VERSION") },
         "paths": document.paths,
-        "components": { "schemas": schemas },
+        // The empty choice is for a server that has no keys.
+        "security": [{ "bearer": [] }, { "apiKey": [] }, {}],
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {
+                "bearer": { "type": "http", "scheme": "bearer" },
+                "apiKey": { "type": "apiKey", "in": "header", "name": "x-api-key" },
+            },
+        },
     })
 }
 

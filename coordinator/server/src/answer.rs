@@ -11,6 +11,7 @@ use lazaret_api::{
 };
 use lazaret_fleet::{Model, NodeName, PlanHash};
 
+use crate::access::Caller;
 use crate::coordinator::{Shared, unix_seconds};
 use crate::nodes::{Job, Relay, RelayError, Roster};
 use crate::telemetry::Tally;
@@ -44,17 +45,21 @@ impl Answer {
     /// Returns once nodes have queued the first choices, so that a refusal can still be a status code.
     pub async fn begin(
         shared: &Shared,
-        request: Request,
+        caller: Caller,
+        mut request: Request,
         tally: &mut Tally,
     ) -> Result<Self, ApiError> {
         let mut signal = shared.cut_off.subscribe();
         let cut_off = async move { drop(signal.changed().await) }.boxed();
         let name = request.model.clone();
-        let found = shared.roster.look_up(&name);
+        let found = caller.look_up(&shared.roster, &name);
         if found.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Unavailable) {
             tally.asks_for(&name);
         }
-        let (Model { content, context }, text_model) = found?;
+        let (Model { name: model, content, context }, text_model) = found?;
+        caller.isolate(&mut request);
+        let may_audit = caller.allows_audits();
+        tally.on_finish(move |finished| caller.charge(&finished.usage));
         let [seed, id_high, id_low] = random_words()?;
         let given = Circumstances { context, seed, unix_seconds: unix_seconds() };
         let preparing = tally.trail.span.child("prepare");
@@ -65,7 +70,7 @@ impl Answer {
         let prompt_tokens = prompts.iter().map(|each| each.tokens.prompt.len() as u32).sum();
         let choices = prompts.iter().map(|each| each.transcribers.len() as u32).sum();
         let grammar_param = prompts.iter().find_map(|each| each.grammar_param);
-        let (model, request_id, trail) = (name.clone(), id.clone(), tally.trail.clone());
+        let (request_id, trail) = (id.clone(), tally.trail.clone());
         let mut waiting = prompts.into_iter().flat_map(move |prepared| {
             let Prepared { mut tokens, transcribers, .. } = prepared;
             tokens.request_id.clone_from(&request_id);
@@ -73,6 +78,7 @@ impl Answer {
                 model: model.clone(),
                 content: content.clone(),
                 request: tokens,
+                may_audit,
                 trail: trail.clone(),
             };
             transcribers.into_iter().zip(0..).map(move |(each, choice)| (job.choice(choice), each))

@@ -34,6 +34,8 @@ struct ErrorDetail {
 
 pub fn error_body(error: &ApiError) -> Value {
     let r#type = match error.kind {
+        ErrorKind::Unauthenticated => "authentication_error",
+        ErrorKind::Forbidden => "permission_error",
         ErrorKind::UnknownModel | ErrorKind::UnknownRoute => "not_found_error",
         ErrorKind::TooLarge => "request_too_large",
         ErrorKind::Overloaded => "rate_limit_error",

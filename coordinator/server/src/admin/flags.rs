@@ -6,11 +6,12 @@ use axum::extract::Path;
 use axum::extract::rejection::JsonRejection;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use lazaret_fleet::flags::{Author, Change, UndoError};
 use lazaret_fleet::rollout::{Proposal, StartError};
 
 use super::{Answer, Context, Refusal};
+use crate::access::Caller;
 use crate::coordinator::Shared;
 use crate::nodes::FlagsError;
 use crate::operator::{
@@ -18,6 +19,7 @@ use crate::operator::{
 };
 
 type Body<T> = Result<Json<T>, JsonRejection>;
+type By = Extension<Caller>;
 
 pub(super) fn routes() -> Router<Arc<Shared>> {
     let mut routes = Router::new()
@@ -27,7 +29,8 @@ pub(super) fn routes() -> Router<Arc<Shared>> {
         .route(&format!("{ROLLOUTS_PATH}/{{id}}"), get(rollout));
     for how in [Steer::Pause, Steer::Resume, Steer::Abort] {
         let path = format!("{ROLLOUTS_PATH}/{{id}}/{}", how.verb());
-        routes = routes.route(&path, post(move |shared, id, body| steer(shared, id, body, how)));
+        let steer = move |shared, by, id, body| steer(shared, by, id, body, how);
+        routes = routes.route(&path, post(steer));
     }
     routes
 }
@@ -36,8 +39,10 @@ async fn log(shared: Context) -> Answer<Vec<Change>> {
     Ok(Json(shared.roster.flag_log()?))
 }
 
-async fn amend(shared: Context, body: Body<Amendment>) -> Answer<AmendmentReport> {
-    Ok(Json(shared.roster.amend_flags(body?.0).await?))
+async fn amend(shared: Context, by: By, body: Body<Amendment>) -> Answer<AmendmentReport> {
+    let Json(mut amendment) = body?;
+    by.sign(&mut amendment.author);
+    Ok(Json(shared.roster.amend_flags(amendment).await?))
 }
 
 async fn rollouts(shared: Context) -> Answer<Vec<RolloutReport>> {
@@ -48,17 +53,22 @@ async fn rollout(shared: Context, Path(id): Path<String>) -> Answer<RolloutRepor
     Ok(Json(shared.roster.rollout(&id)?))
 }
 
-async fn start(shared: Context, body: Body<Proposal>) -> Answer<RolloutReport> {
-    Ok(Json(shared.roster.start_rollout(body?.0).await?))
+async fn start(shared: Context, by: By, body: Body<Proposal>) -> Answer<RolloutReport> {
+    let Json(mut proposal) = body?;
+    by.sign(&mut proposal.author);
+    Ok(Json(shared.roster.start_rollout(proposal).await?))
 }
 
 async fn steer(
     shared: Context,
+    by: By,
     Path(id): Path<String>,
     body: Body<Author>,
     how: Steer,
 ) -> Answer<RolloutReport> {
-    Ok(Json(shared.roster.steer_rollout(&id, how, body?.0).await?))
+    let Json(mut author) = body?;
+    by.sign(&mut author);
+    Ok(Json(shared.roster.steer_rollout(&id, how, author).await?))
 }
 
 impl From<FlagsError> for Refusal {

@@ -45,13 +45,17 @@ async fn export(shared: Context) -> Result<Json<Backup>, Refusal> {
     let roster = &shared.roster;
     if roster.ledger.trouble().is_none() {
         let _ = roster.save().await;
+        let _ = shared.access.save_usage().await;
         let _ = roster.commit(|_| Ok::<_, BackupError>(())).await;
     }
     Ok(Json(Backup::of(&roster.ledger.view()).map_err(BackupError::from)?))
 }
 
 async fn import(shared: &Shared, body: Body, may_replace: bool) -> Result<Json<Value>, Refusal> {
-    let restored = body?.restore(&shared.roster.ledger, may_replace).await;
+    let Json(backup) = body?;
+    let opened = shared.admission.check_import(&backup.records).await;
+    opened.map_err(|why| BackupError::Invalid(why.to_string()))?;
+    let restored = backup.restore(&shared.roster.ledger, may_replace).await;
     shared.roster.catch_up();
     Ok(restored.map(|()| Json(json!({})))?)
 }

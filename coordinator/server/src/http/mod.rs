@@ -4,7 +4,6 @@ mod refusal;
 mod respond;
 mod text;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -18,10 +17,16 @@ use lazaret_fleet::Fleet;
 use serde_json::{Value, json};
 use tower_layer::Layer;
 
+pub(crate) use self::refusal::Dialect;
 use self::refusal::{AnthropicError, OpenAiError};
 use self::respond::respond;
+use crate::access::Caller;
 use crate::coordinator::Shared;
+use crate::peer::Peer;
 use crate::telemetry::{self, Tally};
+
+type Context = State<Arc<Shared>>;
+type By = Extension<Caller>;
 
 /// Translates a body to the inner request, and says how to write its answer.
 type Read<R> = fn(&[u8]) -> Result<(Request, R), ApiError>;
@@ -57,7 +62,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
 }
 
 /// Tells the requests of one connection where they come from.
-pub(crate) fn from_peer(routes: Router, peer: SocketAddr) -> AddExtension<Router, SocketAddr> {
+pub(crate) fn from_peer(routes: Router, peer: Peer) -> AddExtension<Router, Peer> {
     Extension(peer).layer(routes)
 }
 
@@ -65,9 +70,10 @@ fn answers<R: Reply, E: IntoResponse + 'static>(
     read: Read<R>,
     refuse: fn(ApiError) -> E,
 ) -> MethodRouter<Arc<Shared>> {
-    post(async move |State(shared): State<Arc<Shared>>, request: axum::extract::Request| {
+    post(async move |shared: Context, Extension(caller): By, request: axum::extract::Request| {
         let (head, body) = request.into_parts();
-        respond(&shared, Tally::begin(&shared.instruments, &head), body, read).await.map_err(refuse)
+        let tally = Tally::begin(&shared.instruments, &head);
+        respond(&shared, caller, tally, body, read).await.map_err(refuse)
     })
 }
 

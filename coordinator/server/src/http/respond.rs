@@ -10,6 +10,7 @@ use lazaret_api::{ApiError, ErrorKind, Event, Reply, limits};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::Read;
+use crate::access::Caller;
 use crate::answer::{Answer, off_thread};
 use crate::coordinator::Shared;
 use crate::telemetry::Tally;
@@ -20,6 +21,7 @@ const WRITE_BYTES: usize = 16 << 10;
 /// When the client leaves, hyper drops this future or the body, and the answer with it.
 pub(super) async fn respond<R: Reply>(
     shared: &Shared,
+    caller: Caller,
     mut tally: Tally,
     body: Body,
     read: Read<R>,
@@ -27,7 +29,7 @@ pub(super) async fn respond<R: Reply>(
     let begun = async {
         let body = collect(body).await?;
         let (request, reply) = off_thread(move || read(&body)).await?;
-        Ok((Answer::begin(shared, request, &mut tally).await?, reply))
+        Ok((Answer::begin(shared, caller, request, &mut tally).await?, reply))
     };
     let (mut answer, reply) = begun.await.inspect_err(|error| tally.refuses(error))?;
     let origin =

@@ -35,7 +35,8 @@ impl Sample {
         let choice = job.request.sampling.map(|sampling| sampling.choice);
         let lot =
             roster.hasher.hash_one((&job.request.request_id, choice)) as f64 / u64::MAX as f64;
-        (lot < roster.audit_share).then(|| Self { lot, digest: DefaultHasher::new() })
+        let is_drawn = job.may_audit && lot < roster.audit_share;
+        is_drawn.then(|| Self { lot, digest: DefaultHasher::new() })
     }
 
     pub fn add(&mut self, tokens: &[Token]) {

@@ -18,6 +18,7 @@ pub(crate) struct Job {
     pub model: String,
     pub content: ContentHash,
     pub request: GenerateRequest,
+    pub may_audit: bool,
     pub trail: Trail,
 }
 

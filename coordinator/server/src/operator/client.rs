@@ -5,20 +5,26 @@ use std::time::Duration;
 use lazaret_fleet::{Hold, NodeName};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use ureq::Agent;
-use ureq::http::{Method, Request};
+use ureq::http::{Method, Request, Response};
+use ureq::{Agent, AsSendBody, Body};
 
 use super::table::printable;
-use super::{Drill, INCIDENTS_PATH, IncidentReport, IncidentSummary, NODES_PATH, NodeReport};
+use super::{
+    Credentials, Drill, INCIDENTS_PATH, IncidentReport, IncidentSummary, NODES_PATH, NodeReport,
+};
+use crate::access::Secret;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a coordinator waits for a node and then for its store.
 const TIMEOUT: Duration = Duration::from_secs(45);
 const MOST_BYTES: u64 = 256 << 20;
+const KEY_OPTIONS: &str = "give --admin-key-file FILE, or set LAZARET_ADMIN_KEY";
 
+#[derive(Clone)]
 pub struct Client {
-    agent: Agent,
     url: String,
+    /// Credentials that cannot be used fail the first call, so a command that makes none can run.
+    means: Result<(Agent, Option<Secret>), String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -28,18 +34,28 @@ pub enum ClientError {
     #[error("{url} did not answer as a coordinator does ({why}): check --url or LAZARET_URL")]
     Stranger { url: String, why: String },
     #[error("{0}")]
+    Credentials(String),
+    #[error("{0}")]
     Refused(String),
 }
 
 impl Client {
     pub fn new(url: &str) -> Self {
+        Self::with(url, &Credentials::default())
+    }
+
+    pub fn with(url: &str, credentials: &Credentials) -> Self {
         let scheme = if url.contains("://") { "" } else { "http://" };
-        let config = (Agent::config_builder().http_status_as_error(false))
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(TIMEOUT))
-            // Nodes dial a coordinator directly too: a proxy for the internet has no way to it.
-            .proxy(None);
-        Self { agent: config.build().into(), url: format!("{scheme}{}", url.trim_end_matches('/')) }
+        let url = format!("{scheme}{}", url.trim_end_matches('/'));
+        let means = || {
+            let config = (Agent::config_builder().http_status_as_error(false))
+                .timeout_connect(Some(CONNECT_TIMEOUT))
+                .tls_config(credentials.tls(&url)?)
+                // Nodes dial a coordinator directly too: a proxy for the internet has no way to it.
+                .proxy(None);
+            Ok((config.build().into(), credentials.secret()?))
+        };
+        Self { means: means(), url }
     }
 
     pub fn nodes(&self) -> Result<Vec<NodeReport>, ClientError> {
@@ -82,20 +98,46 @@ impl Client {
         path: &str,
         body: Option<Value>,
     ) -> Result<T, ClientError> {
+        self.call_within(TIMEOUT, method, path, body)
+    }
+
+    pub(super) fn call_within<T: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<T, ClientError> {
         let stranger = |why| ClientError::Stranger { url: self.url.clone(), why };
-        let (status, body) = self.exchange(method, path, body).map_err(|error| {
-            ClientError::Unreachable { url: self.url.clone(), why: error.to_string() }
-        })?;
+        let mut response = self.exchange(method, path, body, Some(limit))?;
+        let (status, body) = (response.status().as_u16(), response.body_mut().with_config());
+        let body = body.limit(MOST_BYTES).read_to_vec().map_err(|why| self.unreachable(why))?;
         if (200..300).contains(&status) {
             return serde_json::from_slice(&body).map_err(|error| stranger(error.to_string()));
         }
         let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
-        Err(match refusal["error"]["message"].as_str() {
-            Some(message) if refusal["error"]["type"] == crate::admin::ERROR_TYPE => {
-                ClientError::Refused(printable(message))
+        let is_ours = refusal["error"]["type"] == crate::admin::ERROR_TYPE;
+        let Some(message) = refusal["error"]["message"].as_str().filter(|_| is_ours) else {
+            return Err(stranger(format!("status {status}")));
+        };
+        let (url, has_key) = (&self.url, matches!(self.means, Ok((_, Some(_)))));
+        Err(ClientError::Refused(match status {
+            401 if has_key => {
+                format!("{url} does not know this key, or it has been revoked: {KEY_OPTIONS}")
             }
-            _ => stranger(format!("status {status}")),
-        })
+            401 => format!("{url} needs an admin key: {KEY_OPTIONS}"),
+            _ => printable(message),
+        }))
+    }
+
+    /// With no time limit and the body unread, for an answer that streams.
+    pub(super) fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Response<Body>, ClientError> {
+        self.exchange(method, path, body, None)
     }
 
     fn exchange(
@@ -103,14 +145,32 @@ impl Client {
         method: Method,
         path: &str,
         body: Option<Value>,
-    ) -> Result<(u16, Vec<u8>), ureq::Error> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let mut response = match body {
-            Some(body) => (self.agent)
-                .run(request.header("content-type", "application/json").body(body.to_string())?),
-            None => self.agent.run(request.body(())?),
-        }?;
-        let body = response.body_mut().with_config().limit(MOST_BYTES).read_to_vec()?;
-        Ok((response.status().as_u16(), body))
+        limit: Option<Duration>,
+    ) -> Result<Response<Body>, ClientError> {
+        let (agent, key) = self.means.clone().map_err(ClientError::Credentials)?;
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        if let Some(key) = key {
+            request = request.header("authorization", format!("Bearer {}", key.expose()));
+        }
+        let response = match body {
+            Some(body) => {
+                let request = request.header("content-type", "application/json");
+                run(&agent, request.body(body.to_string()), limit)
+            }
+            None => run(&agent, request.body(()), limit),
+        };
+        response.map_err(|why| self.unreachable(why))
     }
+
+    fn unreachable(&self, why: ureq::Error) -> ClientError {
+        ClientError::Unreachable { url: self.url.clone(), why: why.to_string() }
+    }
+}
+
+fn run(
+    agent: &Agent,
+    request: ureq::http::Result<Request<impl AsSendBody>>,
+    limit: Option<Duration>,
+) -> Result<Response<Body>, ureq::Error> {
+    agent.run(agent.configure_request(request?).timeout_global(limit).build())
 }

@@ -95,7 +95,7 @@ impl Server {
     }
 }
 
-async fn send(request: Request<Body>) -> Response {
+pub async fn send(request: Request<Body>) -> Response {
     let client = Client::builder(TokioExecutor::new()).build_http();
     let (head, body) = soon(client.request(request)).await.unwrap().into_parts();
     let body = Body::new(body).into_data_stream();
@@ -105,6 +105,10 @@ async fn send(request: Request<Body>) -> Response {
 impl Response {
     pub fn header(&self, name: &str) -> &str {
         self.headers[name].to_str().unwrap()
+    }
+
+    pub fn has_header(&self, name: &str) -> bool {
+        self.headers.contains_key(name)
     }
 
     pub async fn json(mut self) -> Value {

@@ -2,14 +2,20 @@
 
 #![cfg(test)]
 
+mod admission;
 mod audits;
+mod browsers;
 mod client;
+mod connections;
 mod failover;
 mod flags;
 mod incidents;
 mod joining;
+mod keyholder;
+mod keys;
 mod operating;
 mod puppet;
+mod quotas;
 mod routes;
 mod stores;
 mod streams;
