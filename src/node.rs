@@ -6,6 +6,7 @@ use lazaret_worker::Config;
 
 use crate::node_options::NodeOptions;
 use crate::process::{block_on, stop_signal};
+use crate::token_options::TokenOptions;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,6 +17,7 @@ pub struct Args {
     #[arg(long)]
     name: Option<String>,
     /// A .gguf file, a folder of safetensors or a hub name (owner/repo[:QUANT]); may be repeated
+    /// [default: none, until `lazaret models add` gives it some]
     #[arg(short, long)]
     model: Vec<String>,
     /// Where it takes coordinators' calls [default: any loopback port, or 0.0.0.0:8081 if a
@@ -25,12 +27,19 @@ pub struct Args {
     /// The address that coordinators dial, if it is not the one that the node listens on
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<String>,
+    /// Answers GET /health and /ready here, in plain HTTP, for Kubernetes and the like
+    #[arg(long, value_name = "ADDR")]
+    probe_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    token: TokenOptions,
     #[command(flatten)]
     options: NodeOptions,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.options.config(args.name, args.model, args.join)?;
-    let config = Config { listen: args.listen, advertise: args.advertise, ..config };
+    let token = args.token.token()?;
+    let Args { listen, advertise, probe_listen, .. } = args;
+    let config = Config { listen, advertise, probe_listen, token, ..config };
     block_on(async { Ok(lazaret_worker::run(config, stop_signal()?).await?) })
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::ensure;
+use bytesize::ByteSize;
 use clap::Args;
 use lazaret_backend::{Flags, KvRequest};
 use lazaret_llama_server::{Dispatch, Place};
@@ -41,6 +42,9 @@ pub struct NodeOptions {
     /// The tokens that the KV cache holds for all requests together [default: by the memory free]
     #[arg(long, value_name = "N")]
     kv_tokens: Option<NonZeroUsize>,
+    /// The most of the device's memory that all its models may take, such as 20GB or 16GiB
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<u64>,
     /// Replaces the model's RoPE scaling: none, linear:FACTOR or yarn:FACTOR[:ORIGINAL_CONTEXT]
     #[arg(long, value_name = "SCALING")]
     rope_scaling: Option<RopeOverride>,
@@ -67,6 +71,13 @@ pub struct NodeOptions {
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=1e7).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("write a number from 0.001 to 10000000")
+}
+
+/// A bare number is refused: it would be bytes, which is seldom what was meant.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<ByteSize>().ok().filter(|_| text.ends_with(char::is_alphabetic));
+    let bytes = size.map(|size| size.as_u64()).filter(|&bytes| bytes > 0);
+    bytes.ok_or("write a number and a unit, such as 20GB or 16GiB")
 }
 
 /// Read once, so that an engine that restarts has the same template and the same content hash.
@@ -120,6 +131,7 @@ impl NodeOptions {
         Options {
             threads: self.threads.map(Into::into),
             kv: KvRequest { context, tokens },
+            memory_limit: self.memory_limit,
             rope_scaling: self.rope_scaling,
             chat_template: self.chat_template.clone(),
             ..Options::default()

@@ -2,6 +2,7 @@
 //! and the way that channels are set up. It depends on nothing else in the workspace.
 
 mod channel;
+mod fault;
 mod redact;
 mod version;
 

@@ -79,12 +79,15 @@ impl Meter {
 
 /// This machine's account of its memory with this model, and nothing loaded.
 pub fn memory(graph: &Arc<Graph>) -> Memory {
-    let scratch = Values::new(graph).bytes(graph, ROWS, OUTPUTS);
     Memory {
-        free: host::free_memory(),
-        fixed: Weights::new(Arc::clone(graph)).bytes() + scratch,
+        free: host::total_and_free_memory().1,
+        fixed: Weights::new(Arc::clone(graph)).bytes() + scratch_bytes(graph),
         preferred_tokens: PREFERRED_TOKENS,
     }
+}
+
+pub fn scratch_bytes(graph: &Graph) -> u64 {
+    Values::new(graph).bytes(graph, ROWS, OUTPUTS)
 }
 
 impl CpuBackend {

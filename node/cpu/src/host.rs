@@ -29,10 +29,10 @@ pub fn default_threads() -> usize {
     System::physical_core_count().map_or(allowed, |cores| cores.clamp(1, allowed))
 }
 
-/// The bytes that this process could still take, within its control group's limit.
-pub(crate) fn free_memory() -> u64 {
+/// The bytes that this process could ever take and could still take, within its control group's limit.
+pub fn total_and_free_memory() -> (u64, u64) {
     // Where the system will not say, the allocator has the last word.
-    let Ok(mut system) = System::new() else { return u64::MAX };
+    let Ok(mut system) = System::new() else { return (u64::MAX, u64::MAX) };
     system.refresh_memory();
     let own_group = sysinfo::get_current_pid().ok().and_then(|pid| {
         let only = ProcessesToUpdate::Some(&[pid]);
@@ -40,6 +40,6 @@ pub(crate) fn free_memory() -> u64 {
         system.process(pid)?.cgroup_limits()
     });
     // A group's own figure for free memory counts cached files as used, the model's among them.
-    let room = own_group.map_or(u64::MAX, |group| group.total_memory.saturating_sub(group.rss));
-    system.available_memory().min(room)
+    let (limit, used) = own_group.map_or((u64::MAX, 0), |group| (group.total_memory, group.rss));
+    (system.total_memory().min(limit), system.available_memory().min(limit.saturating_sub(used)))
 }

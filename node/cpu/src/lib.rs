@@ -10,5 +10,5 @@ mod sampler;
 mod values;
 mod weights;
 
-pub use backend::{CpuBackend, CpuOptions, memory};
-pub use host::{default_threads, device};
+pub use backend::{CpuBackend, CpuOptions, memory, scratch_bytes};
+pub use host::{default_threads, device, total_and_free_memory};

@@ -19,7 +19,7 @@ const SMALL_FILES: [&str; 7] = [
 
 pub(crate) struct Choice {
     pub files: Vec<String>,
-    is_folder: bool,
+    pub is_folder: bool,
 }
 
 impl Choice {

@@ -123,10 +123,11 @@ impl<'a> Client<'a> {
         format!("{}/{}/resolve/{commit}/{path}", self.settings.endpoint, self.repo)
     }
 
-    pub fn get(&self, url: &str, from: u64) -> Result<Response<Body>, HubError> {
+    /// With no `last` byte, all the rest.
+    pub fn get(&self, url: &str, from: u64, last: Option<u64>) -> Result<Response<Body>, HubError> {
         let failed = |reason| HubError::Network { url: url.to_owned(), reason };
         let odd = |reason| HubError::BadAnswer { url: url.to_owned(), reason };
-        let response = self.follow(url, from).map_err(|error| match error {
+        let response = self.follow(url, from, last).map_err(|error| match error {
             ureq::Error::BadUri(_) | ureq::Error::Http(_) => {
                 odd("the address or the token cannot be sent".to_owned())
             }
@@ -143,15 +144,21 @@ impl<'a> Client<'a> {
 
     /// Large files are redirected to other servers, which must not see the token. ureq's own rule
     /// would pass it to another port of the same host.
-    fn follow(&self, url: &str, from: u64) -> Result<Response<Body>, ureq::Error> {
+    fn follow(
+        &self,
+        url: &str,
+        from: u64,
+        last: Option<u64>,
+    ) -> Result<Response<Body>, ureq::Error> {
         let (hub, mut url) = (origin(url), url.to_owned());
         for _ in 0..MOST_REDIRECTS {
             let mut request = self.agent.get(&url);
             if let Some(token) = self.settings.token.as_ref().filter(|_| origin(&url) == hub) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
-            if from > 0 {
-                request = request.header("range", format!("bytes={from}-"));
+            if from > 0 || last.is_some() {
+                let last = last.map(|last| last.to_string()).unwrap_or_default();
+                request = request.header("range", format!("bytes={from}-{last}"));
             }
             let response = request.call()?;
             let location = response.headers().get("location").and_then(|to| to.to_str().ok());
@@ -186,7 +193,7 @@ impl<'a> Client<'a> {
     /// The answer, and the query of the next page. Only the query is taken, because a mirror passes
     /// on links that name the hub's own host.
     fn json<T: DeserializeOwned>(&self, url: &str) -> Result<(T, Option<String>), HubError> {
-        let mut response = self.get(url, 0)?;
+        let mut response = self.get(url, 0, None)?;
         let links = response.headers().get("link").and_then(|links| links.to_str().ok());
         let next =
             links.and_then(|links| links.split(',').find(|link| link.contains("rel=\"next\"")));
@@ -208,7 +215,8 @@ fn origin(url: &str) -> Option<String> {
     Some(format!("{}://{}", uri.scheme()?, uri.authority()?))
 }
 
-fn stays_inside(path: &str) -> bool {
+/// Whether a path that came from outside can be joined to a folder's.
+pub fn stays_inside(path: &str) -> bool {
     let is_name = |part: &str| !matches!(part, "" | "." | "..");
     path.split('/').all(is_name) && !path.contains(|c: char| c.is_control() || c == '\\')
 }

@@ -88,7 +88,7 @@ impl<'a> Partial<'a> {
         if self.length == size {
             return Ok(());
         }
-        let response = client.get(url, self.length)?;
+        let response = client.get(url, self.length, None)?;
         if response.status() != 206 {
             self.clear().map_err(HubError::writing(self.path))?;
         }
@@ -108,15 +108,25 @@ impl<'a> Partial<'a> {
     }
 
     fn move_to(self, blob: &Path) -> Result<(), HubError> {
-        let digest = self.checksum.finish();
-        let found: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        if !found.eq_ignore_ascii_case(self.remote.checksum()) {
+        if !is_as_listed(self.remote, self.checksum) {
             fs::remove_file(self.path).map_err(HubError::writing(self.path))?;
             return Err(HubError::Damaged(self.remote.path.clone()));
         }
         let moved = self.file.sync_all().and_then(|()| fs::rename(self.path, blob));
         moved.map_err(HubError::writing(blob))
     }
+}
+
+pub(crate) fn matches_checksum(file: &RemoteFile, bytes: &[u8]) -> bool {
+    let mut checksum = empty_checksum(file);
+    checksum.update(bytes);
+    is_as_listed(file, checksum)
+}
+
+fn is_as_listed(file: &RemoteFile, checksum: Context) -> bool {
+    let digest = checksum.finish();
+    let found: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    found.eq_ignore_ascii_case(file.checksum())
 }
 
 fn empty_checksum(file: &RemoteFile) -> Context {

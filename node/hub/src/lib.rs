@@ -10,6 +10,7 @@ mod download;
 mod error;
 mod name;
 mod progress;
+mod repository;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -17,9 +18,11 @@ use std::path::{Path, PathBuf};
 use cache::Cache;
 use choice::choose;
 use client::Client;
+pub use client::stays_inside;
 pub use error::HubError;
 use name::Name;
 pub use progress::{Progress, ProgressBar};
+pub use repository::{Listed, ListedFile, Repository};
 pub use settings::Settings;
 
 /// A path that exists is returned as it is. Anything else is `owner/repo[:QUANT]`.

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use lazaret_vulkan::VulkanBackend;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +18,14 @@ pub enum DeviceChoice {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a device: write auto, cpu, vulkan or vulkan:N")]
 pub struct UnknownDevice(String);
+
+impl DeviceChoice {
+    /// Only for a Vulkan device that has been chosen by its index. It loads the driver.
+    pub fn pci_address(self) -> Option<String> {
+        let Self::Vulkan(index) = self else { return None };
+        VulkanBackend::pci_address(index?)
+    }
+}
 
 impl FromStr for DeviceChoice {
     type Err = UnknownDevice;

@@ -6,11 +6,14 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lazaret_backend::{Backend, Device, Flags, KvRequest, LoadError, Memory, Plan, Stage};
+use lazaret_backend::{
+    Backend, Device, Flags, KvRequest, LoadError, Memory, PAGE_TOKENS, Plan, Stage,
+};
 use lazaret_graph::Graph;
 use lazaret_split::HandOver;
 use tracing::{info, warn};
 
+use crate::room::kv_per_token;
 use crate::share::{Share, Stack};
 use crate::target::Target;
 use crate::{CPU_STEP_TIMEOUT, DeviceChoice, GPU_STEP_TIMEOUT, GpuLayers, Options, Sharing};
@@ -94,7 +97,8 @@ impl Layout {
         }
 
         let stack = |target| Stack::new(graph, target, count, host_weights);
-        let (decoder, prefill) = (stack(&decoder), prefill.as_ref().map(stack));
+        let (mut decoder, prefill) = (stack(&decoder), prefill.as_ref().map(stack));
+        decoder.last.memory_limit = options.memory_limit;
         let choice = |stack: &Stack| stack.last.target.as_choice();
         let prefill = prefill.filter(|prefill| choice(prefill) != choice(&decoder));
         if prefill.is_none() && options.sharing.prefill_device.is_some() {
@@ -149,6 +153,12 @@ impl Layout {
         if self.is_hardware() { GPU_STEP_TIMEOUT } else { CPU_STEP_TIMEOUT }
     }
 
+    /// What it takes of the device that decodes, with a cache of so many pages.
+    pub fn memory_bytes(&self, pages: usize) -> Result<u64, LoadError> {
+        let share = &self.decoder.last;
+        Ok(share.memory()?.fixed + kv_per_token(&share.graph) * (pages * PAGE_TOKENS) as u64)
+    }
+
     pub fn open(&self, options: &Options) -> Result<Box<dyn Backend>, LoadError> {
         let (kv, graph) = (options.kv, &self.decoder.last.graph);
         // A page has one number on every device, so the tightest sets the cache's size for all.
@@ -199,7 +209,8 @@ fn layers_that_fit(
     let mut count = graph.attention.layers;
     for gpu in gpus {
         while count > 0 {
-            let share = Stack::new(graph, gpu, count, options.sharing.host_weights).last;
+            let mut share = Stack::new(graph, gpu, count, options.sharing.host_weights).last;
+            share.memory_limit = options.memory_limit;
             let mut memory = memory(&share)?;
             memory.free -= memory.free / AUTO_MARGIN;
             if kv.fit(&share.graph, &gpu.device.id, memory).is_ok() {

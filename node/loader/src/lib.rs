@@ -6,6 +6,7 @@ mod hashes;
 mod layers;
 mod layout;
 mod name;
+mod room;
 mod share;
 mod sharing;
 mod target;
@@ -20,6 +21,7 @@ use lazaret_backend::{Flags, KvRequest};
 use lazaret_hub::{HubError, ProgressBar};
 use lazaret_model::{Card, Description, LoadOptions, Model, ModelError, RopeOverride};
 pub use name::default_name;
+pub use room::{Gauge, Needs};
 use serde::{Deserialize, Serialize};
 pub use share::Share;
 pub use sharing::Sharing;
@@ -33,6 +35,8 @@ pub struct Options {
     pub flags: Flags,
     pub threads: Option<usize>,
     pub kv: KvRequest,
+    /// The most bytes that the model may take of [`Self::device`].
+    pub memory_limit: Option<u64>,
     pub rope_scaling: Option<RopeOverride>,
     /// The text of a template, in place of all the model's own.
     pub chat_template: Option<String>,

@@ -16,6 +16,8 @@ pub struct Share {
     pub(crate) target: Target,
     pub graph: Arc<Graph>,
     host_weights: BTreeSet<TensorId>,
+    /// Its device counts as having no more than this free.
+    pub(crate) memory_limit: Option<u64>,
 }
 
 impl Share {
@@ -32,10 +34,11 @@ impl Share {
     }
 
     pub(crate) fn memory(&self) -> Result<Memory, LoadError> {
-        match self.target.index {
-            None => Ok(lazaret_cpu::memory(&self.graph)),
-            Some(index) => lazaret_vulkan::memory(&self.graph, &self.on_gpu(index)),
-        }
+        let memory = match self.target.index {
+            None => lazaret_cpu::memory(&self.graph),
+            Some(index) => lazaret_vulkan::memory(&self.graph, &self.on_gpu(index))?,
+        };
+        Ok(Memory { free: memory.free.min(self.memory_limit.unwrap_or(u64::MAX)), ..memory })
     }
 
     pub(crate) fn fit(&self, kv: KvRequest) -> Result<Capacity, LoadError> {
@@ -70,7 +73,12 @@ pub(crate) struct Stack {
 impl Stack {
     /// A GPU gets the last `count` layers.
     pub fn new(graph: &Arc<Graph>, target: &Target, count: usize, host_weights: bool) -> Self {
-        let share = |target, graph| Share { target, graph, host_weights: BTreeSet::new() };
+        let share = |target, graph| Share {
+            target,
+            graph,
+            host_weights: BTreeSet::new(),
+            memory_limit: None,
+        };
         let whole = share(target.clone(), graph.clone());
         let cut = graph.attention.layers.saturating_sub(count);
         let (first, last) = match (count, host_weights) {

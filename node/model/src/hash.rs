@@ -30,7 +30,7 @@ fn cache_folder() -> Option<PathBuf> {
 
 fn of_file(file: &Mapped, cache: Option<&Path>) -> Hash {
     let entry =
-        cache.filter(|_| file.bytes.len() > PIECE).map(|cache| cache.join(entry_name(file)));
+        cache.filter(|_| file.bytes.len() > PIECE).map(|cache| cache.join(file_stamp(&file.path, &file.metadata)));
     let remembered = |entry: &PathBuf| Hash::from_hex(fs::read(entry).ok()?).ok();
     if let Some(hash) = entry.as_ref().and_then(remembered) {
         return hash;
@@ -50,9 +50,9 @@ fn remember(entry: &Path, hash: Hash) -> io::Result<()> {
     fs::write(entry, hash.to_hex().as_bytes())
 }
 
-fn entry_name(file: &Mapped) -> String {
-    let path = fs::canonicalize(&file.path).unwrap_or_else(|_| file.path.clone());
-    let metadata = &file.metadata;
+/// Names a file's present contents without reading them: whatever changes those changes this.
+pub fn file_stamp(path: &Path, metadata: &fs::Metadata) -> String {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let mut hasher = Hasher::new();
     hasher.update(format!("{path:?} {} {:?}", metadata.len(), metadata.modified()).as_bytes());
     // `cp -p` and `rsync` can put other bytes under the same size and modification time.

@@ -11,6 +11,7 @@ use crate::architectures::Architecture;
 use crate::config::Config;
 use crate::error::require;
 use crate::mapped::Mapped;
+use crate::outline::Reading;
 use crate::weights::Weights;
 use crate::{Card, ModelError, Problem, RopeOverride, decoder, folder, gguf, hash};
 
@@ -31,7 +32,8 @@ impl Model {
     /// Opens a `.gguf` file (any one shard, if it has several) or a folder of safetensors. The
     /// weights are mapped, not read.
     pub fn open(path: &Path, options: &LoadOptions) -> Result<Self, ModelError> {
-        if path.is_dir() { folder::open(path, options) } else { gguf::open(path, options) }
+        let open = if path.is_dir() { folder::open } else { gguf::open };
+        open(path, options, Reading::Whole)
     }
 
     /// Names the weights, their settings and the card, wherever the files lie and whatever they

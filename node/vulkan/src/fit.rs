@@ -4,9 +4,10 @@ use lazaret_backend::{Capacity, Limits, LoadError, Memory};
 use lazaret_graph::Graph;
 
 use crate::api::{Kind, Physical};
-use crate::backend::{GENERATED_ROWS, VulkanOptions};
+use crate::backend::{GENERATED_ROWS, VulkanBackend, VulkanOptions};
 use crate::gpu::{self, Target};
 use crate::placement::Placement;
+use crate::tuning::Tuning;
 
 const SLOTS: usize = 1024;
 /// Enough for 64 streams of 2,048 tokens, if the device has room.
@@ -23,6 +24,19 @@ pub fn memory(graph: &Graph, options: &VulkanOptions) -> Result<Memory, LoadErro
     account(graph, &physical, &target, options)
 }
 
+impl VulkanBackend {
+    /// A model's weights and scratch on a GPU that is not at hand, with the tuning that takes most.
+    pub fn fixed_bytes(graph: &Graph) -> u64 {
+        let sizes = Placement::sizes(graph, &without_cache(&Tuning::nvidia()));
+        sizes.iter().sum::<u64>() + DRIVER_BYTES
+    }
+
+    pub fn total_and_free_bytes(index: usize) -> Result<(u64, u64), LoadError> {
+        let physical = gpu::find(index, false)?;
+        Ok((physical.total_bytes(), physical.free_bytes()))
+    }
+}
+
 pub(crate) fn fit(
     graph: &Graph,
     physical: &Physical,
@@ -31,17 +45,17 @@ pub(crate) fn fit(
 ) -> Result<Limits, LoadError> {
     let memory = account(graph, physical, target, options)?;
     let capacity = options.kv.fit(graph, &name(target), memory)?;
-    Ok(Limits { capacity, ..without_cache(target) })
+    Ok(Limits { capacity, ..without_cache(&target.tuning) })
 }
 
 fn name(target: &Target) -> String {
     format!("{} ({})", target.device.id, target.device.name)
 }
 
-fn without_cache(target: &Target) -> Limits {
+fn without_cache(tuning: &Tuning) -> Limits {
     Limits {
         capacity: Capacity { context: 0, pages: 0 },
-        prompt_rows: target.tuning.prompt_rows,
+        prompt_rows: tuning.prompt_rows,
         generated_rows: GENERATED_ROWS,
         outputs: GENERATED_ROWS,
         slots: SLOTS,
@@ -61,7 +75,7 @@ fn account(
             graph.experts_used
         )));
     }
-    let sizes = Placement::sizes(graph, &without_cache(target));
+    let sizes = Placement::sizes(graph, &without_cache(&target.tuning));
     for (tensor, &bytes) in graph.tensors.iter().zip(&sizes) {
         // Floats are indexed 16 bytes at a time.
         let most = physical

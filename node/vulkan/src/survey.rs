@@ -1,5 +1,6 @@
 //! All that Vulkan has here, usable or not, for a report to the operator.
 
+use crate::VulkanBackend;
 use crate::api::{Instance, Kind, Physical};
 
 /// Why Vulkan cannot even list devices.
@@ -22,6 +23,13 @@ pub struct Sighting {
     pub software: bool,
     /// Why the plain kernels cannot run on it, if they cannot.
     pub lacks: Option<&'static str>,
+}
+
+impl VulkanBackend {
+    /// Of `vulkan:index`.
+    pub fn pci_address(index: usize) -> Option<String> {
+        crate::gpu::find(index, false).ok()?.pci_address()
+    }
 }
 
 pub fn survey() -> Result<Vec<Sighting>, Absence> {

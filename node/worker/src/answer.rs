@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use lazaret_engine::{Request, RequestId};
 use lazaret_proto::generate_reply::End;
@@ -12,6 +13,7 @@ use tonic::Status;
 
 use crate::care::Errand;
 use crate::job::{Job, Purpose};
+use crate::phases::Phases;
 
 /// Bounds one reply, when a reader has fallen far behind.
 const MOST_TOKENS: usize = 1024;
@@ -26,7 +28,7 @@ pub(crate) enum Order {
 pub(crate) enum Update {
     Queued { plan_hash: String },
     Compiled,
-    Started { cached_tokens: u32 },
+    Started { cached_tokens: u32, at: Instant },
     Scores(Vec<Token>),
     Embedding(Vec<f32>),
     Token(Token),
@@ -51,6 +53,7 @@ pub(crate) struct Answer {
     /// The next reply. None goes out while a grammar compiles, so that a bad one is refused first.
     reply: GenerateReply,
     compiling: bool,
+    phases: Phases,
 }
 
 impl Answer {
@@ -62,28 +65,48 @@ impl Answer {
     ) -> Self {
         let (sender, updates) = unbounded_channel();
         let (reply, compiling) = (GenerateReply::default(), request.grammar.is_some());
-        // With no supervisor, the stream stops with no end, which means that the node has gone.
-        let _ = orders.send(Order::Generate(Job::new(id, ticket, request, Updates(sender)).into()));
-        Self { updates, cancel: Some((id, orders.clone())), reply, compiling }
+        let job = Job::new(id, ticket, request, Updates(sender));
+        if orders.send(Order::Generate(job.into())).is_err() {
+            return Self::ended(crate::convert::not_ready("the model has been unloaded"));
+        }
+        let cancel = Some((id, orders.clone()));
+        Self { updates, cancel, reply, compiling, phases: Phases::default() }
     }
 
     pub fn ended(end: End) -> Self {
         let (sender, updates) = unbounded_channel();
         Updates(sender).send(Update::End(end));
-        Self { updates, cancel: None, reply: GenerateReply::default(), compiling: false }
+        let (reply, phases) = Default::default();
+        Self { updates, cancel: None, reply, compiling: false, phases }
+    }
+
+    pub fn traced_by(mut self, phases: Phases) -> Self {
+        self.phases = phases;
+        self
     }
 
     fn add(&mut self, update: Update) {
         self.compiling &= matches!(update, Update::Queued { .. });
         let reply = &mut self.reply;
         match update {
-            Update::Queued { plan_hash } => reply.plan_hash = Some(plan_hash),
+            Update::Queued { plan_hash } => {
+                self.phases.queued(&plan_hash);
+                reply.plan_hash = Some(plan_hash);
+            }
             Update::Compiled => {}
-            Update::Started { cached_tokens } => reply.cached_tokens = Some(cached_tokens),
+            Update::Started { cached_tokens, at } => {
+                reply.queued_micros =
+                    Some(self.phases.started(at, cached_tokens).as_micros() as u64);
+                reply.cached_tokens = Some(cached_tokens);
+            }
             Update::Scores(scores) => reply.prompt_tokens.extend(scores),
             Update::Embedding(embedding) => reply.embedding = embedding,
-            Update::Token(token) => reply.tokens.push(token),
+            Update::Token(token) => {
+                self.phases.drew();
+                reply.tokens.push(token);
+            }
             Update::End(end) => {
+                self.phases.ended(&end);
                 reply.plan_hash.take_if(|_| matches!(end, End::Refusal(_)));
                 (reply.end, self.cancel) = (Some(end), None);
             }

@@ -16,7 +16,8 @@ use crate::answer::Answer;
 use crate::convert;
 use crate::health::{Charge, Summons};
 use crate::job::Purpose;
-use crate::service::{Lane, Service};
+use crate::lanes::Lane;
+use crate::service::Service;
 
 const DEFAULT_DRIFT: f64 = 1.0;
 const DEFAULT_SLOWNESS: f64 = 10.0;
@@ -31,6 +32,12 @@ pub(crate) enum Errand {
     },
     Qualify(Summons),
     Retry,
+    /// The device has been reset under another model.
+    Wake,
+    /// The reset that it answers for has ended that model's engine too.
+    Bystander(String),
+    /// It is about to be unloaded, so an open incident is to be closed.
+    Adjourn,
     /// None clears them all.
     Drill(Option<Drill>),
     Accuse {
@@ -49,14 +56,14 @@ impl Care for Service {
         let mut request = request.into_inner();
         request.cache_salt = vec![0; 16];
         getrandom::fill(&mut request.cache_salt).map_err(|e| Status::internal(e.to_string()))?;
-        Ok(self.answer(request, Purpose::Audit))
+        Ok(self.answer(Request::new(request), Purpose::Audit))
     }
 
     async fn generate_alone(
         &self,
         request: Request<GenerateRequest>,
     ) -> Result<Response<Answer>, Status> {
-        Ok(self.answer(request.into_inner(), Purpose::Alone))
+        Ok(self.answer(request, Purpose::Alone))
     }
 
     async fn accuse(&self, request: Request<Accusation>) -> Result<Response<Done>, Status> {
@@ -78,7 +85,7 @@ impl Care for Service {
     }
 
     async fn retry(&self, _: Request<RetryRequest>) -> Result<Response<Done>, Status> {
-        self.lanes.iter().for_each(|lane| lane.send(Errand::Retry));
+        self.lanes.in_service().iter().for_each(|lane| lane.send(Errand::Retry));
         Ok(Response::new(Done {}))
     }
 
@@ -111,14 +118,15 @@ impl Care for Service {
             return Err(Status::permission_denied(advice));
         }
         let drill = drill(&request).map_err(Status::invalid_argument)?;
-        let is_meant = |lane: &&Lane| {
-            request.model.as_ref().is_none_or(|model| lane.report.read(|s| s.name == *model))
-        };
-        let lanes: Vec<_> = self.lanes.iter().filter(is_meant).collect();
+        let mut lanes = self.lanes.in_service();
+        lanes.retain(|lane| request.model.as_ref().is_none_or(|model| lane.name == *model));
         if let Some(model) = request.model.as_ref().filter(|_| lanes.is_empty()) {
             return Err(Status::invalid_argument(format!("{node} has no model {model:?}")));
         }
-        let lacks = |lane: &&Lane, kernel: &String| {
+        if lanes.is_empty() && drill.is_some() {
+            return Err(Status::invalid_argument(format!("{node} has no model yet")));
+        }
+        let lacks = |lane: &Lane, kernel: &String| {
             let tuned = |kind: BackendKind| kind.tuned().iter().any(|v| v.name == kernel);
             let listed =
                 lane.report.read(|s| s.kernels.is_empty() || s.kernels.contains_key(kernel));

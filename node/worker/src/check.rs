@@ -10,7 +10,7 @@ use lazaret_engine::Request;
 use serde::Serialize;
 use tracing::info;
 
-use crate::health::References;
+use crate::health::{Exchange, References};
 use crate::messages::Launch;
 use crate::solo::Solo;
 use crate::{Config, NodeError, home};
@@ -62,7 +62,7 @@ impl Checker {
         let setting = ready.setting(vocab).map_err(NodeError::Load)?;
         launch.settle_on(ready);
         let folder = config.data_dir.as_deref().map(home::references);
-        let references = References::new(&launch, ready, content_hash, folder, &[]);
+        let references = References::new(&launch, ready, content_hash, folder, Exchange::default());
         if ready.hardware {
             // The CPU is idle meanwhile. What proves not to be needed ends with the process.
             let common = setting.canaries().common();

@@ -47,6 +47,10 @@ pub fn run_engine() -> io::Result<()> {
     })?;
 
     let node = Node(Arc::new(Mutex::new(node)));
+    if launch.only_gauge {
+        let gauge = launch.options.gauge(launch.needs_gpu).map_err(|error| error.to_string());
+        return node.tell(&FromEngine::Gauged(gauge));
+    }
     if let Some(options) = &launch.llama_server {
         return crate::llama_server::run(options, &launch, commands, &|news| node.tell(news));
     }
@@ -90,6 +94,7 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
     });
 
     let layout = Layout::choose(&graph, options, launch.needs_gpu)?;
+    let pci_address = layout.has_gpu().then(|| layout.device_choice.pci_address()).flatten();
     let mut backend = layout.open(options)?;
     backend.warm_up().map_err(LoadError::from)?;
     let hashes = (hashing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -111,9 +116,11 @@ fn load(launch: &Launch, node: &Node) -> Result<(Loaded, Ready), LoadFailure> {
         build: hashes.build(),
         device: backend.device().clone(),
         choice: layout.device_choice,
+        pci_address,
         sharing: layout.sharing,
         has_gpu: layout.has_gpu(),
         hardware: layout.is_hardware(),
+        memory_bytes: layout.memory_bytes(backend.limits().capacity.pages)?,
         cpu_fallback: layout.cpu_fallback,
         limits: backend.limits(),
         step_timeout,

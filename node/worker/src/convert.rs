@@ -1,6 +1,6 @@
 //! The engine's types to and from the protocol's.
 
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use lazaret_backend::{Device, Fault, Limits, LoadError, PAGE_TOKENS, Sampled, Sampling, TokenId};
 use lazaret_engine::{
@@ -14,7 +14,7 @@ use lazaret_proto::grammar::Source;
 use lazaret_proto::{self as proto, FaultKind, RefusalKind};
 
 use crate::answer::Update;
-use crate::messages::{Contents, LoadFailure};
+use crate::messages::{Contents, LoadFailure, Ready};
 
 pub(crate) fn request(
     from: proto::GenerateRequest,
@@ -73,10 +73,15 @@ pub(crate) fn tokenizer(card: &Card, vocab: usize) -> Tokenizer {
     Tokenizer { json: card.tokenizer_json.clone(), end_tokens, vocab }
 }
 
-pub(crate) fn update(event: Event) -> Update {
+/// An engine tells that it has begun a prompt only at the end of a step, which `step_took`.
+pub(crate) fn update(event: Event, step_took: Duration) -> Update {
     match event {
         Event::Compiled => Update::Compiled,
-        Event::Started { cached_tokens } => Update::Started { cached_tokens: cached_tokens as u32 },
+        Event::Started { cached_tokens } => {
+            let now = Instant::now();
+            let at = now.checked_sub(step_took).unwrap_or(now);
+            Update::Started { cached_tokens: cached_tokens as u32, at }
+        }
         Event::Scores(scores) => Update::Scores(scores.into_iter().map(token).collect()),
         Event::Embedding(embedding) => Update::Embedding(embedding),
         Event::Token(sampled) => Update::Token(token(sampled)),
@@ -194,10 +199,10 @@ pub(crate) fn load(load: Load, limits: &Limits) -> proto::Load {
     }
 }
 
-pub(crate) fn device(device: &Device) -> proto::Device {
-    let Device { id, name, class, backend, .. } = device.clone();
+pub(crate) fn device(ready: &Ready) -> proto::Device {
+    let Device { id, name, class, backend, .. } = ready.device.clone();
     let engine = if backend.keeps_bits() { "native" } else { lazaret_llama_server::ENGINE };
-    proto::Device { id, name, class, engine: engine.into() }
+    proto::Device { id, name, class, engine: engine.into(), pci_address: ready.pci_address.clone() }
 }
 
 /// What is known of a llama-server's device before it loads, for the fleet's rules to match.
@@ -208,8 +213,6 @@ pub(crate) fn lane(options: &lazaret_llama_server::Options) -> proto::Device {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use lazaret_engine::RequestId;
 
     use super::*;

@@ -4,10 +4,12 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use lazaret_trust::Credentials;
 use tracing::warn;
 
 /// Holds the name of the GPU that the node last ran on.
 const GPU_FILE: &str = "gpu";
+const ASSIGNMENTS_FILE: &str = "assignments";
 
 pub(crate) struct Home {
     pub name: String,
@@ -15,6 +17,8 @@ pub(crate) struct Home {
     folder: Option<PathBuf>,
     /// The CPU's answers to the canaries, shared by all the nodes of one `--data-dir`.
     pub references: Option<PathBuf>,
+    /// What the node calls and answers with.
+    pub credentials: Credentials,
     _lock: Option<File>,
 }
 
@@ -23,10 +27,11 @@ impl Home {
     /// called after that folder: the host's name, then `HOST-2` and so on.
     pub fn open(data_dir: Option<&Path>, name: Option<&str>) -> io::Result<Self> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let base = name.unwrap_or(&host);
+        let (base, credentials) = (name.unwrap_or(&host), Credentials::default());
         let Some(data_dir) = data_dir else {
             warn!("with no --data-dir, this node forgets its incidents and remedies when it stops");
-            return Ok(Self { name: base.into(), folder: None, references: None, _lock: None });
+            let name = base.into();
+            return Ok(Self { name, folder: None, references: None, credentials, _lock: None });
         };
         let mut number = 0;
         loop {
@@ -45,12 +50,30 @@ impl Home {
             }
             let (name, references) = (name.map_or(numbered, Into::into), references(data_dir));
             let (folder, references) = (Some(folder), Some(references));
-            return Ok(Self { name, folder, references, _lock: Some(lock) });
+            return Ok(Self { name, folder, references, credentials, _lock: Some(lock) });
         }
+    }
+
+    pub fn certificate(&self) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join("certificate.pem"))
     }
 
     pub fn journal(&self, model: &str) -> Option<PathBuf> {
         Some(self.folder.as_ref()?.join(format!("{}.journal", file_name(model))))
+    }
+
+    pub fn assignments(&self) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(ASSIGNMENTS_FILE))
+    }
+
+    /// Where the other nodes of its data directory keep theirs, if they have any.
+    pub fn others_assignments(&self) -> io::Result<Vec<PathBuf>> {
+        let Some(all) = self.folder.as_deref().and_then(Path::parent) else {
+            return Ok(Vec::new());
+        };
+        let folders = fs::read_dir(all)?.flatten().map(|entry| entry.path());
+        let others = folders.filter(|other| other.is_dir() && Some(other) != self.folder.as_ref());
+        Ok(others.map(|folder| folder.join(ASSIGNMENTS_FILE)).collect())
     }
 
     pub fn last_gpu(&self) -> Option<String> {

@@ -1,5 +1,7 @@
 //! A coordinator's request, from its arrival at a supervisor to its end.
 
+use std::time::Duration;
+
 use lazaret_engine::{Event, Request, RequestId};
 use tokio::time::Instant;
 
@@ -48,7 +50,7 @@ impl Job {
         }
     }
 
-    pub fn pass_on(&mut self, event: Event) {
+    pub fn pass_on(&mut self, event: Event, step_took: Duration) {
         match &event {
             Event::Started { .. } => {
                 self.in_prompt = true;
@@ -63,7 +65,7 @@ impl Job {
             }
             _ => {}
         }
-        self.updates.send(convert::update(event));
+        self.updates.send(convert::update(event, step_took));
     }
 
     /// A prompt that has begun is let finish, or a long one might never do so.

@@ -10,9 +10,10 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
 use lazaret_proto::{
-    Hello, NodeMessage, NodeStatus, Orders, coordinator_client, coordinator_message, describe,
-    endpoint, node_message,
+    Hello, NodeMessage, NodeStatus, Welcome, coordinator_client, coordinator_message, describe,
+    node_message,
 };
+use lazaret_trust::{Credentials, Expect, endpoint};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_stream::StreamExt;
@@ -22,8 +23,8 @@ use tonic::{Code, Status};
 use tracing::{info, warn};
 
 use crate::NodeError;
-use crate::care::Errand;
-use crate::service::Lane;
+use crate::depot::Depot;
+use crate::lanes::Lanes;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -37,30 +38,44 @@ const DOUBLE_RETRY: Duration = Duration::from_secs(10);
 pub(crate) struct Membership {
     hello: Hello,
     status: watch::Receiver<NodeStatus>,
-    lanes: Arc<[Lane]>,
+    lanes: Arc<Lanes>,
+    depot: Arc<Depot>,
+    credentials: Credentials,
     /// Whether any coordinator has ever taken this node in.
     welcomed: AtomicBool,
     /// The addresses of a store's coordinators, as the last of them to speak gave them.
     company: watch::Sender<Vec<String>>,
     /// That of the latest orders on each link that is up.
-    generations: Mutex<BTreeMap<String, u64>>,
+    generations: Generations,
+    /// The same, of assignments.
+    assigned: Generations,
 }
 
 impl Membership {
-    pub fn new(hello: Hello, status: watch::Receiver<NodeStatus>, lanes: Arc<[Lane]>) -> Self {
-        let (welcomed, company, generations) = Default::default();
-        Self { hello, status, lanes, welcomed, company, generations }
+    pub fn new(
+        hello: Hello,
+        status: watch::Receiver<NodeStatus>,
+        lanes: Arc<Lanes>,
+        depot: Arc<Depot>,
+        credentials: Credentials,
+    ) -> Self {
+        let (welcomed, company, generations, assigned) = Default::default();
+        Self { hello, status, lanes, depot, assigned, credentials, welcomed, company, generations }
+    }
+
+    pub fn is_linked(&self) -> bool {
+        !self.generations.0.lock().unwrap_or_else(PoisonError::into_inner).is_empty()
     }
 
     pub async fn keep_all(&self, given: &[Endpoint]) -> Result<Infallible, NodeError> {
         let links = try_join_all(given.iter().map(|coordinator| self.keep(coordinator, None)));
         tokio::select! {
             Err(error) = links => Err(error),
-            never = self.follow_introductions(given) => Ok(never),
+            error = self.follow_introductions(given) => Err(error),
         }
     }
 
-    async fn follow_introductions(&self, given: &[Endpoint]) -> Infallible {
+    async fn follow_introductions(&self, given: &[Endpoint]) -> NodeError {
         let mut known: BTreeSet<_> = given.iter().map(address_of).collect();
         let (mut company, mut links) = (self.company.subscribe(), FuturesUnordered::new());
         loop {
@@ -69,21 +84,23 @@ impl Membership {
                     && known.insert(address_of(&coordinator))
                 {
                     links.push(async move {
-                        // Only a node that has been welcomed is introduced, so no refusal ends it.
-                        let _ = self.keep(&coordinator, Some(&url)).await;
-                        address_of(&coordinator)
+                        self.keep(&coordinator, Some(&url)).await.map(|()| address_of(&coordinator))
                     });
                 }
             }
             tokio::select! {
                 _ = company.changed() => {}
-                Some(gone) = links.next() => drop(known.remove(&gone)),
+                Some(ended) = links.next() => match ended {
+                    Ok(gone) => drop(known.remove(&gone)),
+                    Err(revocation) => return revocation,
+                },
             }
         }
     }
 
     /// Joins, and joins again whenever the link ends. A refusal ends the command only if the node
-    /// has never been in a fleet: after that it may be serving, and the cause may pass.
+    /// has been revoked or has never been in a fleet: after that it may be serving, and the cause
+    /// may pass.
     ///
     /// A coordinator that was introduced is given up once it is both unlisted and unlinked: one that
     /// is stopping leaves the list first, and needs its nodes until its last answer.
@@ -101,10 +118,16 @@ impl Membership {
                 (retry, last_reason) = (FIRST_RETRY, None);
             };
             let Err(end) = self.join(coordinator, introduced_as.is_some(), on_welcome).await;
-            self.generations.lock().unwrap_or_else(PoisonError::into_inner).remove(&address);
+            [&self.generations, &self.assigned].into_iter().for_each(|it| it.forget(&address));
+            self.credentials.hear(&address, None);
+            if matches!(end.code(), Code::Unauthenticated | Code::FailedPrecondition) {
+                self.credentials.doubt();
+            }
             let reason = describe(&end);
+            // In clear, anyone could have said so.
+            let is_revoked = end.code() == Code::PermissionDenied && !self.credentials.is_plain();
             let refused = matches!(end.code(), Code::FailedPrecondition | Code::InvalidArgument);
-            if refused && !self.welcomed.load(Ordering::Relaxed) {
+            if is_revoked || refused && !self.welcomed.load(Ordering::Relaxed) {
                 return Err(NodeError::Refused { address, reason });
             }
             if introduced_as.is_some() && end.code() == Code::AlreadyExists {
@@ -125,9 +148,23 @@ impl Membership {
         &self,
         coordinator: &Endpoint,
         introduced: bool,
+        on_welcome: impl FnMut(),
+    ) -> Result<Infallible, Status> {
+        self.credentials.certify(coordinator).await?;
+        tokio::select! {
+            ended = self.link(coordinator, introduced, on_welcome) => ended,
+            never = self.credentials.keep_fresh(coordinator) => Ok(never),
+        }
+    }
+
+    async fn link(
+        &self,
+        coordinator: &Endpoint,
+        introduced: bool,
         mut on_welcome: impl FnMut(),
     ) -> Result<Infallible, Status> {
-        let channel = coordinator.connect().await.map_err(|e| Status::unavailable(describe(&e)))?;
+        let channel = self.credentials.connect(coordinator, Expect::Coordinator).await;
+        let channel = channel.map_err(|error| Status::unavailable(error.to_string()))?;
         // The channel's own task sends these, and would go on after this future was dropped.
         let (_joined, left) = tokio::sync::oneshot::channel::<()>();
         let statuses = WatchStream::new(self.status.clone()).map(node_message::Body::Status);
@@ -140,25 +177,55 @@ impl Membership {
         let mut replies = coordinator_client(channel).join(messages).await?.into_inner();
         while let Some(reply) = replies.message().await? {
             match reply.body {
-                Some(coordinator_message::Body::Welcome(_)) => on_welcome(),
-                Some(coordinator_message::Body::Orders(orders)) => self.obey(coordinator, orders),
+                Some(coordinator_message::Body::Welcome(welcome)) => {
+                    self.check_protocol(welcome)?;
+                    on_welcome();
+                }
+                Some(coordinator_message::Body::Roll(roll)) => {
+                    self.credentials.hear(&address_of(coordinator), Some(roll));
+                }
+                Some(coordinator_message::Body::Orders(orders)) => {
+                    self.generations
+                        .heed(coordinator, orders.generation, || self.lanes.obey(orders));
+                }
+                Some(coordinator_message::Body::Assignments(all)) => {
+                    self.assigned.heed(coordinator, all.generation, || self.depot.assign(all));
+                }
                 Some(coordinator_message::Body::Company(company)) => {
                     self.company.send_replace(company.urls);
                 }
-                _ => {}
+                None => {}
             }
         }
         Err(Status::unavailable("the coordinator ended the link"))
     }
 
-    /// A coordinator that lags behind the store, or is cut off from it, must not undo newer rules.
-    fn obey(&self, coordinator: &Endpoint, orders: Orders) {
-        let mut generations = self.generations.lock().unwrap_or_else(PoisonError::into_inner);
-        generations.insert(address_of(coordinator), orders.generation);
-        if generations.values().all(|generation| *generation <= orders.generation) {
-            let orders = Arc::new(orders);
-            self.lanes.iter().for_each(|lane| lane.send(Errand::Obey(orders.clone())));
+    fn check_protocol(&self, Welcome { protocol }: Welcome) -> Result<(), Status> {
+        let (oldest, newest) = (self.hello.oldest_protocol, self.hello.protocol);
+        (oldest..=newest).contains(&protocol).then_some(()).ok_or_else(|| {
+            Status::failed_precondition(format!(
+                "it chose protocol {protocol}, and the node speaks {oldest} to {newest}: upgrade \
+                 the older of them"
+            ))
+        })
+    }
+}
+
+#[derive(Default)]
+struct Generations(Mutex<BTreeMap<String, u64>>);
+
+impl Generations {
+    /// A coordinator that lags behind the store, or is cut off from it, must not undo newer words.
+    fn heed(&self, coordinator: &Endpoint, generation: u64, obey: impl FnOnce()) {
+        let mut by_link = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        by_link.insert(address_of(coordinator), generation);
+        if by_link.values().all(|other| *other <= generation) {
+            obey();
         }
+    }
+
+    fn forget(&self, address: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(address);
     }
 }
 

@@ -6,6 +6,9 @@
 //! service ─orders─▶ supervisor ─pipe─▶ child (engine)
 //!    ▲─updates, by request─┘└─status─▶ join ─▶ coordinators
 //! ```
+//!
+//! The way to a supervisor is a lane. The depot opens and closes those of the models that
+//! coordinators assign.
 
 mod answer;
 mod care;
@@ -13,20 +16,25 @@ mod check;
 mod child;
 mod convert;
 mod cost;
+mod depot;
 mod health;
 mod home;
 mod job;
 mod join;
 mod kernel_log;
 mod lane_plan;
+mod lanes;
 mod llama_server;
 mod messages;
 mod meter;
 mod node;
+mod phases;
 mod pipe;
+mod probes;
 mod process;
 mod relay;
 mod report;
+mod sensors;
 mod service;
 mod session;
 mod solo;

@@ -71,16 +71,27 @@ async fn load(
         plan_hash: setup.plan_hash(&own.flags),
         device: setup.device.clone(),
         choice: own.device,
+        pci_address: None,
         sharing: own.sharing,
         has_gpu: setup.hardware,
         hardware: setup.hardware,
         cpu_fallback: setup.cpu_fallback.clone(),
         limits: lane.limits(),
+        memory_bytes: estimate_memory(launch, lane.limits().capacity.pages),
         // The lane tells a hang itself, and first hears the server out and waits for it to die.
         build: setup.build.clone(),
         step_timeout: step_timeout + lazaret_llama_server::LONGEST_ENDING,
     };
     Ok((lane, ready))
+}
+
+/// llama-server does not say, so this is what the native engine would take, if it knows the model.
+fn estimate_memory(launch: &Launch, pages: usize) -> u64 {
+    let tokens = (pages * lazaret_backend::PAGE_TOKENS) as u64;
+    match launch.options.needs(&launch.path) {
+        Ok(needs) => needs.weights + needs.gpu_scratch + needs.kv_per_token * tokens,
+        Err(_) => std::fs::metadata(&launch.path).map_or(0, |file| file.len()),
+    }
 }
 
 fn step_timeout(setup: &Setup) -> Duration {

@@ -8,7 +8,7 @@ use lazaret_backend::{Device, Flags, Limits, LoadError, PlanHash};
 use lazaret_check::Drill;
 use lazaret_check::qualify::{LEAST_CONTEXT, Setting};
 use lazaret_engine::{EngineFault, Event, Load, Refusal, Request, RequestId, StepTime};
-use lazaret_loader::{DeviceChoice, Options, Sharing};
+use lazaret_loader::{DeviceChoice, Gauge, Options, Sharing};
 use lazaret_model::Card;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub(crate) struct Launch {
     pub needs_gpu: bool,
     /// It serves no client, and gives way to processes that do.
     pub background: bool,
+    /// It loads nothing, and is answered by `Gauged`.
+    pub only_gauge: bool,
 }
 
 impl Launch {
@@ -39,6 +41,7 @@ impl Launch {
             allow_drills: config.allow_drills,
             needs_gpu: false,
             background: false,
+            only_gauge: false,
         }
     }
 
@@ -85,6 +88,7 @@ pub(crate) enum FromEngine {
     Refused(RequestId, Refusal),
     /// One of the engine's own checks, and its state in words.
     Checked(String, String),
+    Gauged(Result<Gauge, String>),
     /// Its last message, as is `Failed`.
     CannotLoad(LoadFailure),
     Failed(EngineFault),
@@ -105,6 +109,7 @@ pub(crate) struct Ready {
     pub build: String,
     pub device: Device,
     pub choice: DeviceChoice,
+    pub pci_address: Option<String>,
     /// With a number in place of `-ngl auto`.
     pub sharing: Sharing,
     /// Some of the model is on a real GPU.
@@ -114,6 +119,8 @@ pub(crate) struct Ready {
     /// Why `--device auto` or `-ngl auto` came to the CPU, if it did.
     pub cpu_fallback: Option<String>,
     pub limits: Limits,
+    /// What it takes of the device that decodes.
+    pub memory_bytes: u64,
     pub step_timeout: Duration,
 }
 

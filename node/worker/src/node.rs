@@ -12,21 +12,23 @@ use futures_util::FutureExt;
 use lazaret_hub::HubError;
 use lazaret_loader::Options;
 use lazaret_proto::{AddressError, Hello, Identity, NodeStatus, OLDEST_PROTOCOL, PROTOCOL};
+use lazaret_trust::{Credentials, CredentialsError, JoinToken};
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::transport::Endpoint;
 use tracing::warn;
 
+use crate::depot::Depot;
 use crate::health::Exchange;
 use crate::home::Home;
 use crate::join::Membership;
+use crate::lanes::Lanes;
+use crate::probes::{answer_probes, readiness};
 use crate::process::forbid_core_dumps;
-use crate::report::Report;
-use crate::service::{Lane, Service};
-use crate::starter::Starter;
-use crate::supervisor::{Inbox, supervise};
+use crate::sensors::watch_sensors;
+use crate::service::Service;
 
 /// Where a node listens when a coordinator is on another machine.
 const DEFAULT_PORT: u16 = 8081;
@@ -46,10 +48,16 @@ pub struct Config {
     pub models: Vec<ServedModel>,
     /// Coordinators' HTTP addresses.
     pub join: Vec<String>,
+    /// Needed until the node has a certificate, if its fleet gives them.
+    pub token: Option<JoinToken>,
+    /// Its coordinator is known to give no certificates, so one that it has kept is not used.
+    pub is_in_clear: bool,
     /// By default any loopback port, or a fixed one on all addresses if a coordinator is remote.
     pub listen: Option<SocketAddr>,
     /// The `HOST[:PORT]` that coordinators are to dial, if it is not where the node listens.
     pub advertise: Option<String>,
+    /// Where it answers `/health` and `/ready` in plain HTTP.
+    pub probe_listen: Option<SocketAddr>,
     pub options: Options,
     /// With none, the engine is the native one.
     pub llama_server: Option<lazaret_llama_server::Options>,
@@ -76,16 +84,22 @@ pub struct ServedModel {
 pub enum NodeError {
     #[error(transparent)]
     Address(#[from] AddressError),
+    #[error(transparent)]
+    Credentials(#[from] CredentialsError),
     #[error("two models are named {0:?}: give each its own --alias")]
     SameName(String),
     #[error("cannot listen on {0}: {1}: choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    #[error("cannot listen on {0}: {1}: choose another address with --probe-listen")]
+    ListenForProbes(SocketAddr, io::Error),
     #[error("cannot use {0}: {1}: choose another folder with --data-dir")]
     DataDir(PathBuf, io::Error),
     #[error(transparent)]
     Fetch(#[from] HubError),
     #[error("{0}")]
     Load(String),
+    #[error("{0}")]
+    NoRoom(String),
     #[error("the coordinator at {address} refused this node: {reason}")]
     Refused { address: String, reason: String },
     #[error("the node's service failed: {0}")]
@@ -94,41 +108,49 @@ pub enum NodeError {
     Process(#[from] io::Error),
 }
 
-/// Runs a node until `shutdown` resolves, or until a model's first load or the first join fails.
+/// Runs a node until `shutdown` resolves, or until the first join or the first load of a model of
+/// its command line fails.
 pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(), NodeError> {
     forbid_core_dumps()?;
     let mut names = HashSet::new();
     if let Some(twin) = config.models.iter().find(|model| !names.insert(&model.name)) {
         return Err(NodeError::SameName(twin.name.clone()));
     }
-    let coordinators = config.join.iter().map(|address| lazaret_proto::endpoint(address));
+    let coordinators = config.join.iter().map(|address| lazaret_trust::endpoint(address));
     let coordinators = coordinators.collect::<Result<Vec<_>, _>>()?;
     let address = config.listen.unwrap_or_else(|| default_address(&coordinators));
     let listener = TcpListener::bind(address).await.map_err(|e| NodeError::Listen(address, e))?;
-    if !address.ip().is_loopback() {
-        warn!("anyone who can reach {address} can run this node's models: keep the port private");
-    }
+    let probes = match config.probe_listen {
+        Some(at) => {
+            Some(TcpListener::bind(at).await.map_err(|e| NodeError::ListenForProbes(at, e))?)
+        }
+        None => None,
+    };
     let home = Home::open(config.data_dir.as_deref(), config.name.as_deref());
     let unusable = |error| NodeError::DataDir(config.data_dir.clone().unwrap_or_default(), error);
-    let home = Arc::new(home.map_err(unusable)?);
+    let mut home = home.map_err(unusable)?;
+    let certificate = home.certificate().filter(|_| !config.is_in_clear);
+    let credentials =
+        Credentials::open(&home.name, config.token.clone(), certificate, &config.join)?;
+    if credentials.is_plain() && !address.ip().is_loopback() {
+        warn!("with no join token, anyone who can reach {address} can run this node's models");
+    }
+    home.credentials = credentials.clone();
+    let home = Arc::new(home);
     let hello = hello(&config, home.name.clone(), listener.local_addr()?)?;
 
     let status = watch::Sender::new(NodeStatus::default());
     let stopping = watch::Sender::new(false);
-    let (mut lanes, mut supervisors) = (Vec::new(), Vec::new());
-    for ServedModel { name, model } in config.models.iter().cloned() {
-        let (report, contents) = (Report::new(&status, name), watch::Sender::new(None));
-        let (sender, orders) = mpsc::unbounded_channel();
-        lanes.push(Lane { report: report.clone(), contents: contents.subscribe(), orders: sender });
-        let inbox = Inbox { orders, stopping: stopping.subscribe() };
-        let starter = Starter::new(&model, &config, report, contents);
-        supervisors.push(supervise(inbox, starter, home.clone(), config.clone()));
+    let (lanes, mut supervisors) = (Lanes::new(status.clone(), home.clone()), Vec::new());
+    for model in &config.models {
+        supervisors.push(lanes.open(model.clone(), String::new(), config.clone()).await.1);
     }
+    let depot = Depot::open(&config, home.clone(), lanes.clone(), status.clone());
     // On the runtime's own threads, which serve the sockets: a hop between threads costs each token.
     let mut supervisors: JoinSet<_> = supervisors.into_iter().collect();
+    supervisors.spawn(depot.clone().run(stopping.subscribe()).map(Ok));
 
     let identity = Identity { name: hello.name.clone(), instance: hello.instance };
-    let lanes: Arc<[Lane]> = lanes.into();
     let service = Service {
         identity,
         lanes: lanes.clone(),
@@ -137,21 +159,29 @@ pub async fn run(config: Config, shutdown: impl Future<Output = ()>) -> Result<(
         allow_drills: config.allow_drills,
     };
     let (close, closed) = oneshot::channel::<()>();
-    let mut server = pin!(lazaret_proto::serve_node_with_care(listener, service, closed.map(drop)));
+    let routes = depot.add_to(lazaret_proto::node_routes(service));
+    let for_peers = lazaret_proto::files_server::SERVICE_NAME;
+    let mut server = pin!(credentials.serve(listener, routes, for_peers, closed.map(drop)));
 
-    let membership = Membership::new(hello, status.subscribe(), lanes);
+    let membership =
+        Membership::new(hello, status.subscribe(), lanes.clone(), depot, credentials.clone());
+    let exchange = Exchange::new(&config.join, &credentials);
     let links = membership.keep_all(&coordinators);
+    let is_ready = || readiness(membership.is_linked(), &status.borrow());
     tokio::select! {
         Err(error) = links => return Err(error),
         Err(error) = &mut server => return Err(NodeError::Service(lazaret_proto::describe(&error))),
         Some(ended) = supervisors.join_next() => {
             return ended.unwrap_or_else(|panic| Err(NodeError::Service(panic.to_string())));
         }
-        never = Exchange::new(&config.join).restock(home.references.clone()) => match never {},
+        never = exchange.restock(home.references.clone()) => match never {},
+        never = watch_sensors(&status) => match never {},
+        never = answer_probes(probes, is_ready) => match never {},
         () = shutdown => {}
     }
 
     // The links have been dropped, so coordinators send nothing more.
+    lanes.all().iter().for_each(|lane| lane.stop());
     stopping.send_replace(true);
     if timeout(DRAIN_TIMEOUT, supervisors.join_all()).await.is_err() {
         warn!("answers still running after {DRAIN_TIMEOUT:?} are cut off");

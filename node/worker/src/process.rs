@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use lazaret_loader::Hashes;
 use lazaret_proto::{Fault, FaultKind};
+use lazaret_telemetry::Logging;
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
@@ -37,6 +38,7 @@ impl EngineProcess {
         let child = Command::new(Hashes::running_image()?)
             .arg0("lazaret")
             .arg(ENGINE_COMMAND)
+            .envs(Logging::in_force().into_iter().flat_map(Logging::variables))
             // The pipe is its standard input, both ways, since drivers print to standard output.
             .stdin(OwnedFd::from(theirs))
             .stdout(io::stderr())

@@ -13,7 +13,7 @@ use crate::answer::{Order, Update};
 use crate::care::Errand;
 use crate::convert;
 use crate::cost::Account;
-use crate::health::{Charge, Stage};
+use crate::health::{Charge, Conclusion, Stage};
 use crate::job::Purpose;
 use crate::messages::{FromEngine, ToEngine};
 use crate::supervisor::{Finding, Halt, Inbox, Supervisor, Turn};
@@ -261,6 +261,12 @@ impl Supervisor {
             Errand::Retry => {
                 self.retry = stage == Stage::Out;
                 self.chart.pardon_suspects();
+            }
+            Errand::Wake => {}
+            Errand::Bystander(model) => self.note_bystander(&model),
+            Errand::Adjourn => {
+                let why = "the model was unloaded before its experiment ended";
+                self.chart.conclude(Conclusion::Unknown { why, repeated: true });
             }
             Errand::Drill(drill) => {
                 match drill {

@@ -9,52 +9,42 @@ use lazaret_proto::node_server::Node;
 use lazaret_proto::{
     GenerateRequest, IdentifyRequest, Identity, ModelCard, ModelCardRequest, ModelState,
 };
-use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tonic::{Request, Response, Status};
 
-use crate::answer::{Answer, Order};
-use crate::care::Errand;
+use crate::answer::Answer;
 use crate::convert;
 use crate::job::Purpose;
+use crate::lanes::{Lane, Lanes};
 use crate::messages::Contents;
-use crate::report::Report;
-
-/// The way to one model's supervisor.
-pub(crate) struct Lane {
-    pub report: Report,
-    pub contents: watch::Receiver<Option<Arc<Contents>>>,
-    pub orders: UnboundedSender<Order>,
-}
-
-impl Lane {
-    pub fn send(&self, errand: Errand) {
-        // With no supervisor, the node is stopping.
-        let _ = self.orders.send(Order::Care(errand));
-    }
-}
+use crate::phases::Phases;
 
 #[derive(Clone)]
 pub(crate) struct Service {
     pub identity: Identity,
-    pub lanes: Arc<[Lane]>,
+    pub lanes: Arc<Lanes>,
     pub stopping: watch::Receiver<bool>,
     pub requests: Arc<AtomicU64>,
     pub allow_drills: bool,
 }
 
 impl Service {
-    pub fn lane_with(&self, hash: &str) -> Result<(&Lane, Arc<Contents>), Status> {
+    pub fn lane_with(&self, hash: &str) -> Result<(Arc<Lane>, Arc<Contents>), Status> {
         self.lanes_with(hash).next().ok_or_else(|| Status::not_found("no model here has that hash"))
     }
 
-    pub fn answer(&self, request: GenerateRequest, purpose: Purpose) -> Response<Answer> {
-        Response::new(self.order(request, purpose).unwrap_or_else(Answer::ended))
+    pub fn answer(&self, request: Request<GenerateRequest>, purpose: Purpose) -> Response<Answer> {
+        let phases = match purpose {
+            Purpose::Serve | Purpose::Alone => Phases::begin(&request, &self.identity.name),
+            Purpose::Audit => Phases::default(),
+        };
+        let answer = self.order(request.into_inner(), purpose).unwrap_or_else(Answer::ended);
+        Response::new(answer.traced_by(phases))
     }
 
-    fn lanes_with(&self, hash: &str) -> impl Iterator<Item = (&Lane, Arc<Contents>)> {
-        let read =
-            self.lanes.iter().filter_map(|lane| Some((lane, lane.contents.borrow().clone()?)));
+    fn lanes_with(&self, hash: &str) -> impl Iterator<Item = (Arc<Lane>, Arc<Contents>)> {
+        let lanes = self.lanes.in_service().into_iter();
+        let read = lanes.filter_map(|lane| Some((lane.clone(), lane.contents.borrow().clone()?)));
         read.filter(move |(_, contents)| contents.hash == hash)
     }
 
@@ -97,6 +87,6 @@ impl Node for Service {
         &self,
         request: Request<GenerateRequest>,
     ) -> Result<Response<Answer>, Status> {
-        Ok(self.answer(request.into_inner(), Purpose::Serve))
+        Ok(self.answer(request, Purpose::Serve))
     }
 }

@@ -47,6 +47,8 @@ pub(crate) struct Session {
     pub bindings: u64,
     bound: u64,
     pub steps: u64,
+    /// Of the step whose events are being taken.
+    step_took: Duration,
     /// The engine's ids are never used twice, so what it says of a request that has left is dropped.
     next_id: u64,
     jobs: BTreeMap<RequestId, Job>,
@@ -76,6 +78,7 @@ impl Session {
             bindings: 0,
             bound: 0,
             steps: 0,
+            step_took: Duration::ZERO,
             next_id: 0,
             jobs: BTreeMap::new(),
             probes: BTreeMap::new(),
@@ -200,6 +203,7 @@ impl Session {
     ) {
         (self.load, self.silence) = (load, Duration::ZERO);
         self.steps += u64::from(step.is_some());
+        self.step_took = step.as_ref().map_or(Duration::ZERO, |step| step.took);
         let tokens = events.iter().filter(|(_, event)| matches!(event, Event::Token(_))).count();
         if let Some(took) = step.as_ref().map(|step| step.took).filter(|_| tokens > 0) {
             if self.timed.len() == STEPS_TIMED {
@@ -231,7 +235,7 @@ impl Session {
     pub fn take_event(&mut self, id: RequestId, event: Event) {
         let is_last = matches!(event, Event::Finished(_) | Event::Refused(_));
         if let Some(job) = self.jobs.get_mut(&id) {
-            job.pass_on(event);
+            job.pass_on(event, self.step_took);
             if is_last {
                 self.finished_any = true;
                 self.jobs.remove(&id);

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lazaret_backend::Flags;
-use lazaret_proto::{Fault, FaultKind};
+use lazaret_proto::{Fault, FaultKind, ModelStatus};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use crate::home::Home;
+use crate::lanes::{Berth, Loaded};
 use crate::messages::{Contents, FromEngine, Launch};
 use crate::process::EngineProcess;
 use crate::report::Report;
@@ -24,7 +25,7 @@ const LEAST_RESTART_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// First loads take turns across the process, so that each sees the memory that the last one left,
 /// and a model that several nodes serve is downloaded once.
-static FIRST_LOAD: Mutex<()> = Mutex::const_new(());
+pub(crate) static FIRST_LOAD: Mutex<()> = Mutex::const_new(());
 
 #[derive(Clone)]
 pub(crate) struct Starter {
@@ -58,11 +59,19 @@ impl Starter {
     }
 
     /// Fetches the model and loads it. It waits only for a GPU that the node has had before.
-    pub async fn first_start(&mut self, flags: Flags, home: &Home) -> Result<Started, NodeError> {
+    pub async fn first_start(
+        &mut self,
+        flags: Flags,
+        home: &Home,
+        berth: &Berth,
+    ) -> Result<Started, NodeError> {
         let _turn = FIRST_LOAD.lock().await;
         let model = self.launch.path.to_string_lossy().into_owned();
         let fetch = tokio::task::spawn_blocking(move || lazaret_loader::fetch(&model));
         self.launch.path = fetch.await.map_err(|error| NodeError::Load(error.to_string()))??;
+        if let Some(limit) = &mut self.launch.options.memory_limit {
+            *limit = limit.saturating_sub(berth.lanes.loaded_bytes());
+        }
         let gpu = home.last_gpu().filter(|_| self.launch.options.may_use_gpu());
         self.launch.needs_gpu = gpu.is_some();
         let (since, started) = loop {
@@ -78,12 +87,16 @@ impl Starter {
                     warn!("{why}");
                     self.report.update(|status| status.health.get_or_insert_default().reason = why);
                 }
+                (Err(fault), _) if fault.kind() == FaultKind::OutOfMemory => {
+                    return Err(NodeError::NoRoom(fault.detail));
+                }
                 (Err(fault), _) => return Err(NodeError::Load(fault.detail)),
             }
         };
         let ready = &started.session.ready;
         home.remember_gpu(ready.has_gpu.then_some(&ready.device.name));
         self.launch.settle_on(ready);
+        berth.settle(Loaded { path: self.launch.path.clone(), bytes: ready.memory_bytes });
         (self.timeout, self.back_off) = (self.timeout.max(3 * since.elapsed()), Duration::ZERO);
         Ok(started)
     }
@@ -113,6 +126,12 @@ impl Starter {
             match process.pipe.receive().await {
                 Ok(FromEngine::Read(contents)) => {
                     let hash = contents.hash.clone();
+                    let is_other = |it: &ModelStatus| {
+                        !it.manifest_id.is_empty() && ![&*hash, ""].contains(&&*it.content_hash)
+                    };
+                    if self.report.read(is_other) {
+                        return Err(convert::fault(FaultKind::Crash, "its files have changed"));
+                    }
                     self.contents.send_replace(Some(contents.into()));
                     self.report.update(|status| status.content_hash = hash);
                 }

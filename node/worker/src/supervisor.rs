@@ -20,10 +20,13 @@ use tracing::{error, info};
 use crate::answer::{Order, Update};
 use crate::care::Errand;
 use crate::cost::Cost;
-use crate::health::{Charge, Chart, Conclusion, Inquiry, Lookout, References, Stage, Summons};
+use crate::health::{
+    Charge, Chart, Conclusion, Exchange, Inquiry, Lookout, References, Stage, Summons,
+};
 use crate::home::Home;
 use crate::job::Job;
 use crate::kernel_log::KernelLog;
+use crate::lanes::Berth;
 use crate::messages::ToEngine;
 use crate::meter::Meter;
 use crate::session::TICK;
@@ -40,7 +43,7 @@ pub(crate) enum Halt {
     Fault(Box<Finding>),
     /// An order has moved the model to another stage, or has other work for it.
     Changed,
-    /// The node is stopping, and no answer is left.
+    /// The lane has been stopped, and no answer is left.
     Stop,
 }
 
@@ -75,6 +78,7 @@ pub(crate) struct Inbox {
 pub(crate) struct Supervisor {
     pub config: Config,
     pub inbox: Inbox,
+    pub berth: Berth,
     pub starter: Starter,
     pub engine: Started,
     pub ticks: Interval,
@@ -102,27 +106,34 @@ pub(crate) struct Supervisor {
     /// The operator has cut the back-off short.
     pub retry: bool,
     pub salts: u64,
+    /// How often the device had been reset when the engine was last known to be sound.
+    pub resets_outlived: u64,
     restarting: bool,
     started: Instant,
     kills: u32,
     cpu_fallback: Option<String>,
 }
 
-/// Ends when the first load fails, or when the node is stopping and no answer is left.
+/// Ends when the first load fails, or when its lane has been stopped and no answer is left.
 pub(crate) async fn supervise(
     mut inbox: Inbox,
     mut starter: Starter,
+    berth: Berth,
     home: Arc<Home>,
     config: Config,
 ) -> Result<(), NodeError> {
     let name = starter.report.read(|status| status.name.clone());
-    let journal = home.journal(&name);
+    // What was learnt of one model says nothing of the next that is given its name.
+    let journal = match &*starter.report.read(|status| status.manifest_id.clone()) {
+        "" => home.journal(&name),
+        files => home.journal(&format!("{name}+{files}")),
+    };
     let chart = Chart::open(name, &config, journal);
     starter.report.update(|status| status.health = Some(chart.health(chart.journal.out.clone())));
 
     let mut early_orders = Vec::new();
     let engine = {
-        let mut first = pin!(starter.first_start(chart.rules().flags(), &home));
+        let mut first = pin!(starter.first_start(chart.rules().flags(), &home, &berth));
         loop {
             tokio::select! {
                 started = &mut first => break started?,
@@ -134,7 +145,8 @@ pub(crate) async fn supervise(
     let ready = &engine.session.ready;
     let canaries = Canaries::new(starter.vocab(), ready.limits.capacity.context, ready.hardware);
     let (hash, folder) = (starter.report.read(|s| s.content_hash.clone()), home.references.clone());
-    let references = References::new(&starter.launch, ready, hash, folder, &config.join);
+    let exchange = Exchange::new(&config.join, &home.credentials);
+    let references = References::new(&starter.launch, ready, hash, folder, exchange);
     let lookout = Lookout::new(canaries, references);
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -144,6 +156,8 @@ pub(crate) async fn supervise(
         serving: chart.rules().flags(),
         config,
         inbox,
+        resets_outlived: 0,
+        berth,
         starter,
         engine,
         ticks,
@@ -171,6 +185,7 @@ pub(crate) async fn supervise(
     early_orders.into_iter().for_each(|order| drop(supervisor.take_order(order)));
     supervisor.announce();
     supervisor.run().await;
+    supervisor.turn_away();
     supervisor.engine.process.end().await;
     Ok(())
 }
@@ -211,7 +226,7 @@ impl Supervisor {
             (self.starter.back_off, self.kills) = (Duration::ZERO, 0);
         }
         self.kills += u32::from(from_outside);
-        if !from_outside || self.kills >= TOO_OFTEN {
+        if (!from_outside || self.kills >= TOO_OFTEN) && !self.is_anothers_reset(&fault) {
             self.admit(&fault, charge);
         }
         // The status goes first, so that a coordinator does not send the answers back here.
@@ -281,13 +296,13 @@ impl Supervisor {
             self.send(&ToEngine::Drill(self.chart.drills.clone()));
         }
         let was_away = std::mem::take(&mut self.restarting);
-        self.started = Instant::now();
+        (self.started, self.resets_outlived) = (Instant::now(), self.berth.lanes.resets.count());
         let (load, ready) = (self.engine.session.report_load(), self.engine.session.ready.clone());
         let context = u32::try_from(ready.limits.capacity.context).unwrap_or(u32::MAX);
         self.publish_with(|status| {
             status.set_state(ModelState::Ready);
             (status.context, status.load) = (context, Some(load));
-            status.device = Some(convert::device(&ready.device));
+            status.device = Some(convert::device(&ready));
         });
         if was_away {
             info!(model = ?self.chart.model, context, plan = %ready.plan_hash, "loaded");
@@ -303,6 +318,18 @@ impl Supervisor {
         self.waiting
             .drain(..)
             .for_each(|job| job.updates.send(Update::End(convert::not_ready(why))));
+    }
+
+    /// Requests that came as it was ending are refused, and so go elsewhere with no blame on the node.
+    fn turn_away(&mut self) {
+        self.inbox.orders.close();
+        while let Ok(order) = self.inbox.orders.try_recv() {
+            if let Order::Generate(job) = order {
+                self.waiting.push_back(*job);
+            }
+        }
+        self.out = Some("the model is being unloaded".into());
+        self.refuse_if_shut();
     }
 
     /// Whether coordinators have been told that their latest orders are in force.

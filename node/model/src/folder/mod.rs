@@ -6,13 +6,31 @@ mod tensors;
 mod tokenizer;
 mod zaya;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+pub(crate) use tensors::LONGEST_HEADER;
 
 use crate::mapped::Mapped;
+use crate::outline::Reading;
 use crate::settings::Settings;
 use crate::{LoadOptions, Model, ModelError, Problem};
 
-pub(crate) fn open(folder: &Path, options: &LoadOptions) -> Result<Model, ModelError> {
+/// All that is read of a folder, besides its weights and its tokenizer.
+const SETTINGS: [&str; 7] = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+    "1_Pooling/config.json",
+];
+
+pub(crate) fn open(
+    folder: &Path,
+    options: &LoadOptions,
+    reading: Reading,
+) -> Result<Model, ModelError> {
     let file = optional(folder, "config.json")?.ok_or_else(|| Problem::NotAModel.at(folder))?;
     let in_config = |problem: Problem| problem.at(&file.path);
     let mut settings = Settings::parse(&file.bytes).map_err(in_config)?;
@@ -24,7 +42,7 @@ pub(crate) fn open(folder: &Path, options: &LoadOptions) -> Result<Model, ModelE
     config.check().map_err(in_config)?;
     let tied = settings.or("tie_word_embeddings", false).map_err(in_config)?;
 
-    let (mut tensors, mut files) = tensors::open(folder, tied)?;
+    let (mut tensors, mut files) = tensors::open(folder, tied, reading)?;
     if architecture.is_zaya() {
         zaya::regularise(&mut tensors, &config).map_err(|problem| problem.at(folder))?;
     }
@@ -36,6 +54,16 @@ pub(crate) fn open(folder: &Path, options: &LoadOptions) -> Result<Model, ModelE
         .map_err(|problem| problem.at(folder))?;
     files.push(file);
     Ok(Model { graph, card, files })
+}
+
+pub(crate) fn files(folder: &Path) -> Result<Vec<PathBuf>, ModelError> {
+    let present = |name: &str| Some(folder.join(name)).filter(|path| path.is_file());
+    present("config.json").ok_or_else(|| Problem::NotAModel.at(folder))?;
+    let mut files = tensors::files(folder)?;
+    files.extend(present("tokenizer.json").or_else(|| present("tokenizer.model")));
+    files.extend(SETTINGS.into_iter().filter_map(present));
+    files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(files)
 }
 
 fn optional(folder: &Path, name: &str) -> Result<Option<Mapped>, ModelError> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use lazaret_graph::{Tensor, WeightType};
@@ -11,32 +11,46 @@ use safetensors::tensor::Metadata;
 
 use crate::error::require;
 use crate::mapped::{self, Mapped};
+use crate::outline::Reading;
 use crate::weights::{self, Wanted, Weights};
 use crate::{ModelError, Problem};
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 /// The format's own limit.
-const LONGEST_HEADER: u64 = 100_000_000;
+pub(crate) const LONGEST_HEADER: u64 = 100_000_000;
 
 pub(super) struct Tensors {
     by_name: BTreeMap<String, Tensor>,
     tied: bool,
+    reading: Reading,
     /// It was saved with no head and no `model.` before its names, as embedding models are.
     pub is_bare: bool,
 }
 
-pub(super) fn open(folder: &Path, tied: bool) -> Result<(Tensors, Vec<Mapped>), ModelError> {
+pub(super) fn open(
+    folder: &Path,
+    tied: bool,
+    reading: Reading,
+) -> Result<(Tensors, Vec<Mapped>), ModelError> {
     let files = match super::optional(folder, SINGLE)? {
         Some(file) => vec![file],
         None => open_shards(folder)?,
     };
-    let mut tensors = Tensors { by_name: BTreeMap::new(), tied, is_bare: false };
+    let mut tensors = Tensors { by_name: BTreeMap::new(), tied, reading, is_bare: false };
     for file in &files {
         tensors.read(&file.bytes).map_err(|problem| problem.at(&file.path))?;
     }
     tensors.is_bare = tensors.by_name.contains_key("embed_tokens.weight");
     Ok((tensors, files))
+}
+
+pub(super) fn files(folder: &Path) -> Result<Vec<PathBuf>, ModelError> {
+    if let Some(single) = super::optional(folder, SINGLE)? {
+        return Ok(vec![single.path]);
+    }
+    let shards = open_shards(folder)?.into_iter().map(|shard| shard.path);
+    Ok(shards.chain([folder.join(INDEX)]).collect())
 }
 
 fn open_shards(folder: &Path) -> Result<Vec<Mapped>, ModelError> {
@@ -124,7 +138,7 @@ impl Tensors {
         let is_one = |tensor: &&Tensor| tensor.name.contains(".experts.") && tensor.matrices == 1;
         let experts = self.by_name.values().filter(is_one);
         let needed = experts.map(|tensor| tensor.data.len() as u64).sum();
-        match available_memory() {
+        match available_memory().filter(|_| self.reading == Reading::Whole) {
             Some(free) if needed > free => Err(Problem::ExpertsDoNotFit { needed, free }),
             _ => Ok(()),
         }
@@ -144,7 +158,12 @@ impl Tensors {
             require!(form(&next) == form(&first), "the tensors {first:?} and {next:?} differ");
             parts.push(next.data);
         }
-        Ok(Tensor { matrices: first.matrices * experts, data: parts.concat().into(), ..first })
+        let data = match self.reading {
+            Reading::Whole => parts.concat().into(),
+            // One matrix's bytes then stand for each of them.
+            Reading::Shapes => first.data.clone(),
+        };
+        Ok(Tensor { matrices: first.matrices * experts, data, ..first })
     }
 
     /// Transformers 5 can save all experts in one tensor, with each one's gate above its up.

@@ -7,19 +7,25 @@ mod header;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use header::Header;
 use lazaret_graph::Tensor;
 
 use crate::architectures::Architecture;
 use crate::error::require;
 use crate::mapped::Mapped;
+use crate::outline::Reading;
 use crate::weights::{self, Part, Use, Wanted, Weights};
 use crate::{Description, LoadOptions, Model, ModelError, Problem};
 
 #[derive(Default)]
 struct Tensors(BTreeMap<String, Tensor>);
 
-pub(crate) fn open(path: &Path, options: &LoadOptions) -> Result<Model, ModelError> {
+pub(crate) fn open(
+    path: &Path,
+    options: &LoadOptions,
+    reading: Reading,
+) -> Result<Model, ModelError> {
     let given = Mapped::open(path)?;
     let header = Header::parse(&given.bytes).map_err(|problem| problem.at(path))?;
     let shards = shard_paths(path, &header).map_err(|problem| problem.at(path))?;
@@ -43,7 +49,10 @@ pub(crate) fn open(path: &Path, options: &LoadOptions) -> Result<Model, ModelErr
     let build = || {
         let stated: String = first.settings.required("general.architecture")?;
         let architecture = Architecture::named(&stated)?;
-        let config = config::read(&first.settings, architecture, &mut tensors)?;
+        let mut config = config::read(&first.settings, architecture, &mut tensors)?;
+        if reading == Reading::Shapes {
+            config.rope.divisors.fill(1.0);
+        }
         let graph = options.graph(architecture, config, &mut tensors)?;
         let card = card::read(&first, architecture.name, graph.vocab, graph.width(graph.residual))?;
         Ok(Model { card, graph, files })
@@ -69,6 +78,16 @@ pub(crate) fn describe(path: &Path) -> Result<Description, ModelError> {
         Ok(Description { card, vocab, trained_context: size("context_length")?, files })
     };
     build().map_err(|problem: Problem| problem.at(path))
+}
+
+pub(crate) fn has_header(start: &Bytes) -> bool {
+    !matches!(Header::parse(start), Err(Problem::CutOffInHeader { .. }))
+}
+
+pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>, ModelError> {
+    let header = Header::without_tensors(&Mapped::open(path)?.bytes);
+    let shards = header.and_then(|head| shard_paths(path, &head)).map_err(|p| p.at(path))?;
+    Ok(if shards.is_empty() { vec![path.to_owned()] } else { shards })
 }
 
 /// Empty for a model of one file.

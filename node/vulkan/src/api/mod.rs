@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod bus;
 mod commands;
 mod device;
 mod instance;

@@ -234,14 +234,22 @@ impl Physical {
     /// The bytes free for weights and cache. An integrated GPU may use any heap for them.
     pub(crate) fn free_bytes(&self) -> u64 {
         let (memory, free) = self.memory();
-        let heaps = memory.memory_heaps_as_slice().iter().zip(free);
+        self.usable(memory.memory_heaps_as_slice().iter().zip(free))
+    }
+
+    /// The same, were nothing using any.
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.usable(self.memory().0.memory_heaps_as_slice().iter().map(|heap| (heap, heap.size)))
+    }
+
+    fn usable<'a>(&self, heaps: impl Iterator<Item = (&'a vk::MemoryHeap, u64)>) -> u64 {
         match self.kind {
             Kind::Discrete => heaps
                 .filter(|(heap, _)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL))
-                .map(|(_, free)| free)
+                .map(|(_, bytes)| bytes)
                 .max()
                 .unwrap_or(0),
-            Kind::Integrated | Kind::Software => heaps.map(|(_, free)| free).sum(),
+            Kind::Integrated | Kind::Software => heaps.map(|(_, bytes)| bytes).sum(),
         }
     }
 }

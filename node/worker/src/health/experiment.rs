@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::chart::{Conclusion, Stage};
-use super::inquiry::{Charge, Inquiry, Symptom, name};
+use super::inquiry::{Charge, Inquiry, Symptom};
 use super::watch::wrong_answer;
 use crate::messages::ToEngine;
 use crate::supervisor::{Halt, Supervisor, Turn};
@@ -28,7 +28,7 @@ impl Supervisor {
         match (chart.stage, &mut self.inquiry) {
             (Stage::Out, _) => chart.journal.strikes += 1,
             (Stage::Suspect, Some(inquiry)) => {
-                chart.note(format!("on the safe plan, {}: {}", name(fault.kind()), fault.detail));
+                chart.note(format!("on the safe plan, {}: {}", fault.kind().name(), fault.detail));
                 // It was run alone because it may do this, which says nothing of the plan.
                 if !session.has_one_alone() {
                     inquiry.faults += 1;
@@ -127,7 +127,15 @@ impl Supervisor {
         }
         let (began, steps_before) = (Instant::now(), self.engine.session.steps);
         let is_traced = self.begin_trace(&trial);
+        self.set_on_trial(true);
         let ran = self.attempt(&trial).await;
+        let is_anothers = matches!(&ran, Err(Halt::Fault(it)) if self.is_anothers_reset(&it.fault));
+        self.set_on_trial(false);
+        if is_anothers {
+            self.chart
+                .note("another model has reset the device, so that run does not count".into());
+            return self.restart().await;
+        }
         if is_traced {
             self.send(&ToEngine::Trace(false));
         }

@@ -72,7 +72,7 @@ impl Inquiry {
     ) -> (Self, Incident) {
         let (mut request_ids, running) = session.batch();
         let incident = Incident {
-            fault: name(fault.kind()).into(),
+            fault: fault.kind().name().into(),
             detail: fault.detail.clone(),
             opened_unix_millis: fault.unix_millis,
             plan_hash: session.ready.plan_hash.to_string(),
@@ -225,17 +225,4 @@ fn evidence(session: &Session, running: &[Request]) -> BTreeMap<String, String> 
     ];
     let known = facts.into_iter().filter(|(_, fact)| !fact.is_empty());
     known.map(|(name, fact)| (name.to_owned(), fact)).collect()
-}
-
-pub(crate) fn name(kind: FaultKind) -> &'static str {
-    match kind {
-        FaultKind::DeviceLost => "device-lost",
-        FaultKind::Hang => "hang",
-        FaultKind::Crash | FaultKind::Unspecified => "crash",
-        FaultKind::Nan => "nan",
-        FaultKind::OutOfMemory => "out-of-memory",
-        FaultKind::Kernel => "kernel",
-        FaultKind::WrongAnswer => "wrong-answer",
-        FaultKind::Slow => "slow",
-    }
 }

@@ -55,18 +55,17 @@ impl References {
         ready: &Ready,
         content_hash: String,
         folder: Option<PathBuf>,
-        coordinators: &[String],
+        exchange: Exchange,
     ) -> Self {
         let mut launch = launch.clone();
         (launch.background, launch.needs_gpu, launch.allow_drills) = (true, false, false);
         (launch.options.device, launch.step_timeout) = (DeviceChoice::Cpu, Some(STEP_TIMEOUT));
-        launch.options.sharing = Sharing::default();
+        (launch.options.sharing, launch.options.memory_limit) = (Sharing::default(), None);
         // A GPU's engine needs a core or two. One on the CPU needs them all.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let spare = if ready.hardware { cores.saturating_sub(2) } else { 0 };
         launch.options.threads = Some(spare.max(cores.div_ceil(2)));
-        let (is_native, exchange) =
-            (ready.device.backend.keeps_bits(), Exchange::new(coordinators));
+        let is_native = ready.device.backend.keeps_bits();
         Self { launch, is_native, content_hash, folder, exchange, asked: Arc::default() }
     }
 

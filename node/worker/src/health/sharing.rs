@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use lazaret_proto::references_client::ReferencesClient;
 use lazaret_proto::{FindReference, FoundReference, Reference, ReferenceKeys};
+use lazaret_trust::{Credentials, Expect};
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Response, Status};
@@ -22,19 +23,21 @@ const ASK_EVERY: Duration = Duration::from_secs(2);
 const RESTOCK_EVERY: Duration = Duration::from_secs(60);
 const MOST_RESTOCKED: usize = 32;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Exchange {
     /// In the same order on every node, so that all make their claims to the same one.
     coordinators: Vec<Endpoint>,
+    credentials: Credentials,
     claimant: u64,
 }
 
 impl Exchange {
-    pub fn new(addresses: &[String]) -> Self {
-        let endpoints = addresses.iter().filter_map(|to| lazaret_proto::endpoint(to).ok());
+    pub fn new(addresses: &[String], credentials: &Credentials) -> Self {
+        let endpoints = addresses.iter().filter_map(|to| lazaret_trust::endpoint(to).ok());
         let mut coordinators: Vec<_> = endpoints.collect();
         coordinators.sort_by_key(|endpoint| endpoint.uri().to_string());
-        Self { coordinators, claimant: getrandom::u64().unwrap_or_default() }
+        let claimant = getrandom::u64().unwrap_or_default();
+        Self { coordinators, credentials: credentials.clone(), claimant }
     }
 
     /// Waits while another node computes it. None means that it is this node's to compute.
@@ -67,8 +70,8 @@ impl Exchange {
 
     pub async fn offer(&self, key: &str, answers: Vec<u8>) {
         for coordinator in &self.coordinators {
-            let reference = Reference { key: key.into(), answers: answers.clone() };
-            call(client(coordinator).offer(reference)).await;
+            let Some(mut client) = self.client(coordinator).await else { continue };
+            call(client.offer(Reference { key: key.into(), answers: answers.clone() })).await;
         }
     }
 
@@ -82,7 +85,7 @@ impl Exchange {
             let keys: Vec<_> =
                 names.filter(|name| !name.contains('.')).take(MOST_RESTOCKED).collect();
             for coordinator in self.coordinators.iter().filter(|_| !keys.is_empty()) {
-                let mut client = client(coordinator);
+                let Some(mut client) = self.client(coordinator).await else { continue };
                 let lacking = call(client.lacking(ReferenceKeys { keys: keys.clone() })).await;
                 let lacking = lacking.unwrap_or_default().keys;
                 for key in keys.iter().filter(|key| lacking.contains(key)) {
@@ -99,17 +102,23 @@ impl Exchange {
     /// From the first coordinator that answers.
     async fn find(&self, key: &str) -> Option<FoundReference> {
         for coordinator in &self.coordinators {
+            let Some(mut client) = self.client(coordinator).await else { continue };
             let question = FindReference { key: key.into(), claimant: self.claimant };
-            if let Some(found) = call(client(coordinator).find(question)).await {
+            if let Some(found) = call(client.find(question)).await {
                 return Some(found);
             }
         }
         None
     }
-}
 
-fn client(coordinator: &Endpoint) -> ReferencesClient<Channel> {
-    ReferencesClient::new(coordinator.connect_lazy())
+    /// A node that has only just started may have no good certificate yet.
+    async fn client(&self, coordinator: &Endpoint) -> Option<ReferencesClient<Channel>> {
+        let connect = async {
+            self.credentials.certify(coordinator).await.ok()?;
+            self.credentials.connect(coordinator, Expect::Coordinator).await.ok()
+        };
+        timeout(CALL_TIMEOUT, connect).await.ok()?.map(ReferencesClient::new)
+    }
 }
 
 async fn call<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Option<T> {

@@ -70,7 +70,8 @@ impl Supervisor {
     pub(crate) async fn watch(&mut self) -> Result<(), Halt> {
         let set = self.config.canary_interval;
         let rest = set.unwrap_or(LEAST_REST.max(self.lookout.last_round * REST_TIMES));
-        let is_wanted = |s: &Self| s.meter.wants_canaries || s.lookout.is_overdue;
+        let is_wanted =
+            |s: &Self| s.meter.wants_canaries || s.lookout.is_overdue || s.may_have_been_reset();
         self.serve_at_most(rest, is_wanted).await?;
         if set.is_none() && !self.lookout.last_round.is_zero() {
             let is_due = |s: &Self| s.chart.served_count > 0 || is_wanted(s);
@@ -165,7 +166,7 @@ impl Supervisor {
         loop {
             self.bind(None).await?;
             let (began, bindings) = (Instant::now(), self.engine.session.bindings);
-            let salt = self.fresh_salt();
+            let (salt, resets) = (self.fresh_salt(), self.berth.lanes.resets.count());
             if !self.engine.session.ready.hardware {
                 for prefix in self.lookout.canaries.prefixes().collect::<Vec<_>>() {
                     self.probe(vec![prefix], &salt).await?;
@@ -183,7 +184,7 @@ impl Supervisor {
             if self.engine.session.bindings != bindings {
                 continue;
             }
-            self.lookout.last_round = began.elapsed();
+            (self.lookout.last_round, self.resets_outlived) = (began.elapsed(), resets);
             if let Some(step) = pace {
                 (self.lookout.pace, self.lookout.paces) = (pace, self.lookout.paces + 1);
                 let micros_per_token = u32::try_from(step.as_micros()).unwrap_or(u32::MAX);
