@@ -23,6 +23,10 @@ enum Action {
     Release { name: NodeName },
     /// Drops a lost node, its hold, and its part in any kernel's blame
     Forget { name: NodeName },
+    /// Shuts a node that joined by token out of the fleet, and makes a new join token
+    Revoke { name: NodeName },
+    /// Lets a revoked node's name join again, with the current token
+    Readmit { name: NodeName },
 }
 
 pub fn run(Args { action, remote }: Args) -> anyhow::Result<()> {
@@ -35,6 +39,15 @@ pub fn run(Args { action, remote }: Args) -> anyhow::Result<()> {
         Some(Action::Forget { name }) => {
             client.forget(&name)?;
             return remote.print(&json!([]), &format!("{name} is forgotten.\n"));
+        }
+        Some(Action::Revoke { name }) => {
+            let text = format!("{name} is revoked. `lazaret token` prints the new join token.\n");
+            return remote.print(&client.revoke(&name)?, &text);
+        }
+        Some(Action::Readmit { name }) => {
+            let text =
+                format!("{name} may join again, by the command that `lazaret token` prints.\n");
+            return remote.print(&client.readmit(&name)?, &text);
         }
     };
     remote.print(&nodes, &nodes_table(&nodes))

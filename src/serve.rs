@@ -32,20 +32,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.options.config(None, [args.models, args.model].concat(), Vec::new())?;
     block_on(async {
         let stop = stop_signal()?;
-        let coordinator = args.coordinator.bind(args.options.data_dir.clone()).await?;
+        let names: Vec<_> = (1..=args.nodes).map(|number| format!("node-{number}")).collect();
+        let data_dir = args.options.data_dir.clone();
+        let coordinator = args.coordinator.bind(data_dir, names.clone()).await?;
+        let token = coordinator.invitation().map(|it| it.token.parse()).transpose()?;
+        let join = vec![coordinator.local_address().to_string()];
+        let config = Config { join, is_in_clear: token.is_none(), token, ..config };
         let (url, observer) = (coordinator.url(), coordinator.observer());
+        let needs_key = coordinator.needs_key();
 
         let (running, _) = watch::channel(());
         let mut nodes = JoinSet::new();
-        for number in 1..=args.nodes {
-            let (name, join) = (Some(format!("node-{number}")), vec![url.clone()]);
+        for name in names.into_iter().map(Some) {
             let mut running = running.subscribe();
             let stopped = async move { drop(running.changed().await) };
-            nodes.spawn(lazaret_worker::run(Config { name, join, ..config.clone() }, stopped));
+            nodes.spawn(lazaret_worker::run(Config { name, ..config.clone() }, stopped));
         }
         tokio::spawn(async move {
             let models = observer.ready(args.nodes.into(), config.models.len()).await;
-            write!(stdout(), "{}", ready_notice(&url, &models))
+            write!(stdout(), "{}", ready_notice(&url, &models, needs_key))
         });
 
         // Nodes stop after the coordinator, which first lets their answers finish.

@@ -39,7 +39,7 @@ struct Point<'a>(&'a [u8]);
 
 impl Authority {
     pub fn create() -> Result<Self, AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = own_params().self_signed(&key)?.into();
         Ok(Self { issuer: Issuer::new(own_params(), key), certificate })
     }
@@ -103,7 +103,7 @@ impl Authority {
     /// A coordinator's identity, good for HTTPS at `hosts` too. Its key never leaves the process,
     /// which has the authority's anyway, so an expiry would protect nothing.
     pub fn coordinator(&self, hosts: &[String]) -> Result<Identity, AuthorityError> {
-        let (key, mut params) = (KeyPair::generate()?, params("Lazaret coordinator"));
+        let (key, mut params) = (new_key()?, params("Lazaret coordinator"));
         let name = |host: &String| match host.parse() {
             Ok(address) => Some(SanType::IpAddress(address)),
             Err(_) => host.as_str().try_into().ok().map(SanType::DnsName),
@@ -143,6 +143,10 @@ impl PublicKeyData for Point<'_> {
     fn algorithm(&self) -> &'static SignatureAlgorithm {
         &PKCS_ECDSA_P256_SHA256
     }
+}
+
+pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 /// Valid since 1970, which is the date on a machine whose clock lost its battery.

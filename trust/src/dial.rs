@@ -33,7 +33,14 @@ pub enum DialError {
 /// As [`lazaret_proto::endpoint`], and takes `https://` too. Whether a member speaks TLS is settled
 /// by its credentials, so that no address can talk it out of that.
 pub fn endpoint(address: &str) -> Result<Endpoint, AddressError> {
-    lazaret_proto::endpoint(address.strip_prefix("https://").unwrap_or(address))
+    let Some(rest) = address.strip_prefix("https://") else {
+        return lazaret_proto::endpoint(address);
+    };
+    let endpoint = lazaret_proto::endpoint(rest)?;
+    match (endpoint.uri().host(), endpoint.uri().port()) {
+        (Some(host), None) => lazaret_proto::endpoint(&format!("{host}:443")),
+        _ => Ok(endpoint),
+    }
 }
 
 /// Checks that a coordinator of the token's fleet answers. The token's secret is not sent.
@@ -102,5 +109,19 @@ impl From<tonic::transport::Error> for DialError {
         let own = std::iter::successors(error.source(), |&cause| cause.source())
             .find_map(|cause| cause.downcast_ref::<Self>());
         own.cloned().unwrap_or_else(|| Self::Unreachable(describe(&error)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_https_address_has_the_usual_port_unless_it_names_one() {
+        for (address, port) in
+            [("https://a.example", 443), ("https://[::1]/", 443), ("https://a:1", 1)]
+        {
+            assert_eq!(endpoint(address).unwrap().uri().port_u16(), Some(port));
+        }
     }
 }

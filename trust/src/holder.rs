@@ -142,15 +142,14 @@ fn hexadecimal(bytes: &[u8]) -> String {
 mod tests {
     use std::time::Duration;
 
-    use rcgen::KeyPair;
-
     use super::*;
     use crate::Authority;
+    use crate::authority::new_key;
 
     const HOUR: Duration = Duration::from_secs(3600);
 
     fn issue(authority: &Authority, name: &str) -> Vec<CertificateDer<'static>> {
-        authority.certify(name, KeyPair::generate().unwrap().public_key_raw(), HOUR).unwrap()
+        authority.certify(name, new_key().unwrap().public_key_raw(), HOUR).unwrap()
     }
 
     fn after(time: Duration) -> UnixTime {

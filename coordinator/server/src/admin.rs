@@ -2,6 +2,9 @@
 //! page cannot send to another site without asking first.
 
 mod flags;
+mod joining;
+mod keys;
+mod models;
 mod store;
 
 use std::sync::Arc;
@@ -26,7 +29,7 @@ pub(crate) const ERROR_TYPE: &str = "admin_error";
 type Context = State<Arc<Shared>>;
 type Answer<T> = Result<Json<T>, Refusal>;
 
-struct Refusal(StatusCode, String);
+pub(crate) struct Refusal(pub StatusCode, pub String);
 
 #[derive(Deserialize)]
 struct HoldBody {
@@ -35,6 +38,9 @@ struct HoldBody {
 
 pub(crate) fn routes() -> Router<Arc<Shared>> {
     flags::routes()
+        .merge(joining::routes())
+        .merge(keys::routes())
+        .merge(models::routes())
         .merge(store::routes())
         .route(NODES_PATH, get(async |shared: Context| Json(shared.roster.reports())))
         .route(&format!("{NODES_PATH}/{{name}}"), delete(forget))

@@ -7,7 +7,8 @@ use lazaret_store::{Edit, Embedded, FORMAT, Ledger, Store, StoreError, View};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::nodes::records::{GENERATION, is_history, is_upkeep};
+use crate::admission;
+use crate::nodes::records::{GENERATIONS, is_history, is_upkeep};
 use crate::nodes::{Patience, Roster};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -64,10 +65,12 @@ impl Backup {
         self.check().await?;
         let present = Self::of(&ledger.refresh().await?);
         if !may_replace {
+            let present = present?.records;
             let is_at_risk = |(key, record): &(&String, &Value)| {
-                !is_upkeep(key) && self.records.get(*key) != Some(record)
+                let is_spare = is_upkeep(key) || admission::records::is_unused(key, &present);
+                !is_spare && self.records.get(*key) != Some(record)
             };
-            if let Some((key, _)) = present?.records.iter().find(is_at_risk) {
+            if let Some((key, _)) = present.iter().find(is_at_risk) {
                 return Err(BackupError::Occupied {
                     place: ledger.place().into(),
                     key: key.clone(),
@@ -90,13 +93,16 @@ impl Backup {
         if let Some(number) = self.records.keys().position(|key| !is_key(key)) {
             return invalid(format!("the key of record {} is not valid", number + 1));
         }
-        if self.records.get(GENERATION).and_then(Value::as_u64) > Some(u64::MAX / 2) {
+        let generation = |key| self.records.get(key).and_then(Value::as_u64);
+        if GENERATIONS.into_iter().any(|key| generation(key) > Some(u64::MAX / 2)) {
             return invalid("its generation leaves no room to count on".into());
         }
         let copy =
             Ledger::open(Arc::new(Embedded::in_memory()?), Duration::from_secs(3600)).await?;
         let written = self.write(&copy).await;
-        match written.and_then(|()| Roster::new(Patience::default(), 0.0, copy)) {
+        let read = written.and_then(|()| crate::access::check_records(&copy.view()));
+        let read = read.and_then(|()| admission::records::check(&copy.view()));
+        match read.and_then(|()| Roster::new(Patience::default(), 0.0, copy)) {
             Err(StoreError::Damaged { key, cause }) => invalid(format!(
                 "the record {key:?} is damaged: {}",
                 cause.replace(char::is_control, " ")
@@ -114,7 +120,7 @@ impl Backup {
             view.keys("").map(|(key, _)| key).filter(|key| !self.records.contains_key(*key));
         let keys = surplus.chain(self.records.keys().map(String::as_str));
         let (history, rest): (Vec<_>, Vec<_>) = keys
-            .filter(|key| ![Ledger::HEAD, GENERATION].contains(key))
+            .filter(|key| *key != Ledger::HEAD && !GENERATIONS.contains(key))
             .partition(|key| is_history(key));
         for (mut left, has_rules) in [(rest.as_slice(), true), (history.as_slice(), false)] {
             loop {
@@ -141,15 +147,15 @@ impl Backup {
             }
             keys = rest;
         }
-        if has_rules && keys.is_empty() {
-            // Nodes obey the highest generation that they are offered, so it must not go back.
-            let present = edit.get::<u64>(GENERATION).ok().flatten();
-            match (present.map(|it| it.saturating_add(1)), self.records.get(GENERATION)) {
+        // Nodes obey the highest generation that they are offered, so none may go back.
+        for key in GENERATIONS.into_iter().filter(|_| has_rules && keys.is_empty()) {
+            let present = edit.get::<u64>(key).ok().flatten();
+            match (present.map(|it| it.saturating_add(1)), self.records.get(key)) {
                 (Some(next), own) if own.and_then(Value::as_u64) < Some(next) => {
-                    edit.put(GENERATION, &next)?
+                    edit.put(key, &next)?
                 }
-                (_, Some(own)) => edit.put(GENERATION, own)?,
-                (_, None) => edit.delete(GENERATION),
+                (_, Some(own)) => edit.put(key, own)?,
+                (_, None) => edit.delete(key),
             }
         }
         Ok(keys)

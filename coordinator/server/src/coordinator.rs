@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use axum::Router;
 use futures_util::FutureExt;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use lazaret_fleet::{Fleet, NodeState};
+use lazaret_proto::admission_server::{AdmissionServer, SERVICE_NAME as ADMISSION};
 use lazaret_proto::coordinator_server::SERVICE_NAME;
 use lazaret_proto::coordinator_service;
 use lazaret_proto::references_server::{ReferencesServer, SERVICE_NAME as REFERENCES};
@@ -21,25 +20,36 @@ use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use crate::access::{Access, AccessSettings, protect};
+use crate::admission::{Admission, AdmissionConfig, AdmissionError, Registrar};
+use crate::connections::{ConnectionLimits, Connections};
 use crate::http;
-use crate::nodes::{Membership, Patience, Roster, keep_records, make_rounds, run_rollouts};
-use crate::telemetry::{Instruments, count_refusals};
+use crate::nodes::{
+    Membership, Patience, Roster, keep_records, make_rounds, run_rollouts, run_stowage,
+};
+use crate::operator::Invitation;
+use crate::telemetry::{Instruments, Webhook, count_refusals, watch_fleet};
 
 /// Thousands of clients may connect at once, and those past the backlog wait a second to retry.
 const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For the last bytes of answers to leave.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
+/// For the keys' last usage to be stored.
+const USAGE_TIME: Duration = Duration::from_secs(3);
 /// For the store's last write to reach the disk.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: String,
-    /// Where the nodes of its store's other coordinators reach it. By default, where it listens.
+    /// Where nodes on other machines are told to reach it. By default, where it listens.
     pub advertise: Option<String>,
-    /// Anyone who can reach the port can use the models and join a node.
+    /// Lets it listen off loopback with no admin key, and lets anyone there join a node.
     pub allow_unauthenticated_network: bool,
+    pub access: AccessSettings,
+    pub admission: AdmissionConfig,
+    pub connections: ConnectionLimits,
     pub data: Data,
     /// How long the first read of the store, and each change, keep trying.
     pub store_time_limit: Duration,
@@ -50,6 +60,8 @@ pub struct Config {
     pub stream_keep_alive: Duration,
     /// How long running answers have to finish when the coordinator is told to stop.
     pub stop_grace: Duration,
+    /// Where incidents and rollouts are posted.
+    pub webhook: Option<Webhook>,
 }
 
 /// Where a coordinator keeps its store.
@@ -68,13 +80,16 @@ pub enum Data {
 pub enum StartError {
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Admission(#[from] AdmissionError),
     #[error("--advertise: {0}")]
     Advertise(lazaret_proto::AddressError),
     #[error("cannot listen on {address:?}: {cause}: choose another --listen HOST:PORT")]
     Listen { address: String, cause: std::io::Error },
     #[error(
-        "{0} is not a loopback address, and there are no keys or TLS, so anyone who can reach it \
-         could use the models, or join a node and read prompts: listen on 127.0.0.1, or pass \
+        "{0} is not a loopback address, and there is no admin key, so anyone who can reach it \
+         could use the models, or join a node and read prompts: put what `lazaret keys generate` \
+         prints in a file and give --admin-key-file FILE, or listen on 127.0.0.1, or pass \
          --allow-unauthenticated-network"
     )]
     OffLoopback(SocketAddr),
@@ -91,6 +106,8 @@ pub struct Coordinator {
 pub(crate) struct Shared {
     pub config: Config,
     pub roster: Arc<Roster>,
+    pub access: Arc<Access>,
+    pub admission: Arc<Admission>,
     pub instruments: Arc<Instruments>,
     pub started: u64,
     /// Each running answer holds a receiver, and ends with an error when this changes.
@@ -105,6 +122,7 @@ pub struct Stopped {
     closed: JoinHandle<()>,
     attendance: JoinHandle<()>,
     roster: Arc<Roster>,
+    access: Arc<Access>,
     background: JoinSet<()>,
     file: Option<Embedded>,
 }
@@ -118,12 +136,16 @@ impl Config {
             listen: listen.into(),
             advertise: None,
             allow_unauthenticated_network: false,
+            access: AccessSettings::default(),
+            admission: AdmissionConfig::default(),
+            connections: ConnectionLimits::default(),
             data: Data::Nowhere,
             store_time_limit: Duration::from_secs(10),
             patience: Patience::default(),
             audit_share: 0.0,
             stream_keep_alive: Duration::from_secs(5),
             stop_grace: Duration::from_secs(10),
+            webhook: None,
         }
     }
 }
@@ -135,20 +157,26 @@ impl Coordinator {
         // `localhost` may be either family, and clients more often try 127.0.0.1.
         let address = (found.min_by_key(SocketAddr::is_ipv6))
             .ok_or_else(|| failed(std::io::ErrorKind::AddrNotAvailable.into()))?;
-        if !address.ip().is_loopback() && !config.allow_unauthenticated_network {
+        let is_guarded = address.ip().is_loopback() || config.access.admin_key.is_some();
+        if !is_guarded && !config.allow_unauthenticated_network {
             return Err(StartError::OffLoopback(address));
         }
-        let advertised = config.advertise.as_deref().map(lazaret_proto::endpoint).transpose();
+        let advertised = config.advertise.as_deref().map(lazaret_trust::endpoint).transpose();
         advertised.map_err(StartError::Advertise)?;
         let listener = listen(address).map_err(failed)?;
+        let folder = config.data.folder(address);
         let (store, file) = config.data.open(address)?;
         let ledger = Ledger::open(store, config.store_time_limit).await?;
         let address = listener.local_addr().map_err(failed)?;
         let roster = Arc::new(Roster::new(config.patience, config.audit_share, ledger)?);
+        let access = Arc::new(Access::new(&config, address, roster.clone())?);
+        let admission = Arc::new(Admission::open(&config, address, folder, roster.clone()).await?);
         let instruments = Arc::new(Instruments::new(Metrics::of_process()));
         let shared = Shared {
             config,
             roster,
+            access,
+            admission,
             instruments,
             started: unix_seconds(),
             cut_off: watch::Sender::new(()),
@@ -158,12 +186,23 @@ impl Coordinator {
 
     /// Where a program on this machine reaches it.
     pub fn url(&self) -> String {
+        let scheme = if self.shared.config.admission.https.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.local_address())
+    }
+
+    /// As [`Coordinator::url`], for a node, which has no use for a scheme.
+    pub fn local_address(&self) -> SocketAddr {
         let mut address = self.address;
         if address.ip().is_unspecified() {
             let (v4, v6) = (Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
             address.set_ip(if address.is_ipv4() { v4 } else { v6 });
         }
-        format!("http://{address}")
+        address
+    }
+
+    /// None if it has no admin key, and so takes nodes without a token.
+    pub fn invitation(&self) -> Option<Invitation> {
+        self.shared.admission.invitation().ok()
     }
 
     fn advertised_url(&self) -> String {
@@ -173,12 +212,33 @@ impl Coordinator {
                 let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
                 format!("http://{host}:{}", self.address.port())
             }
-            None => self.url(),
+            None => format!("http://{}", self.address),
         }
+    }
+
+    pub fn needs_key(&self) -> bool {
+        self.shared.access.is_closed()
     }
 
     pub fn observer(&self) -> Observer {
         Observer(self.shared.roster.clone())
+    }
+
+    /// Every route goes in before `protect`, which asks an admin key of any that it does not know.
+    pub(crate) fn routes(&self, dismissed: watch::Receiver<()>) -> Router {
+        let shared = &self.shared;
+        let (roster, admission) = (shared.roster.clone(), &shared.admission);
+        let membership = coordinator_service(Membership::new(roster, admission.clone(), dismissed));
+        let registrar = AdmissionServer::new(Registrar(admission.clone()));
+        let references = ReferencesServer::new(crate::references::Library::default());
+        let for_nodes = Router::new()
+            .route_service(&format!("/{SERVICE_NAME}/{{method}}"), membership)
+            .route_service(&format!("/{REFERENCES}/{{method}}"), references);
+        let routes = http::routes(shared.clone())
+            .merge(admission.for_nodes(for_nodes))
+            .route_service(&format!("/{ADMISSION}/{{method}}"), registrar);
+        let routes = admission.for_clients(protect(routes, &shared.access));
+        count_refusals(routes, shared.instruments.clone())
     }
 
     /// Serves until `stop` resolves, and then until running answers end or their grace does.
@@ -187,23 +247,22 @@ impl Coordinator {
         let address = self.advertised_url();
         let attendance = self.shared.roster.ledger.attend(address, left.map(drop).boxed());
         let attendance = tokio::spawn(attendance);
+        let (dismiss, dismissed) = watch::channel(());
+        let routes = self.routes(dismissed);
         let Self { listener, shared, file, .. } = self;
         let mut background = JoinSet::new();
         background.spawn(keep_records(shared.roster.clone()));
+        background.spawn(watch_fleet(shared.clone()));
         background.spawn(make_rounds(shared.roster.clone()));
         background.spawn(run_rollouts(shared.roster.clone()));
-        let (dismiss, dismissed) = watch::channel(());
-        let membership = coordinator_service(Membership::new(shared.roster.clone(), dismissed));
-        let references = ReferencesServer::new(crate::references::Library::default());
-        let routes = count_refusals(http::routes(shared.clone()), shared.instruments.clone())
-            .route_service(&format!("/{SERVICE_NAME}/{{method}}"), membership)
-            .route_service(&format!("/{REFERENCES}/{{method}}"), references);
-        let builder = connection_settings(shared.config.patience);
-        let connections = GracefulShutdown::new();
+        background.spawn(run_stowage(shared.roster.clone()));
+        background.spawn(shared.admission.clone().follow());
+        background.spawn(shared.access.clone().keep_usage());
+        let connections = Connections::new(shared.config.connections, shared.config.patience);
 
         let accept = async {
             loop {
-                let (socket, peer) = match listener.accept().await {
+                let (socket, address) = match listener.accept().await {
                     Ok(accepted) => accepted,
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
@@ -211,11 +270,12 @@ impl Coordinator {
                         continue;
                     }
                 };
-                // This fails only if the peer has already left, which serving it will show.
-                let _ = socket.set_nodelay(true);
-                let service = TowerToHyperService::new(http::from_peer(routes.clone(), peer));
-                let connection = builder.serve_connection(TokioIo::new(socket), service);
-                tokio::spawn(connections.watch(connection.into_owned()));
+                let Some(slot) = connections.admit() else { continue };
+                let (admission, routes) = (shared.admission.clone(), routes.clone());
+                tokio::spawn(slot.serve(async move {
+                    let (stream, peer) = admission.greet(socket, address).await?;
+                    Some((stream, TowerToHyperService::new(http::from_peer(routes, peer))))
+                }));
             }
         };
         tokio::select! {
@@ -225,11 +285,12 @@ impl Coordinator {
 
         // Another coordinator takes the lead now, while this one finishes its answers.
         drop((listener, leave));
-        let closed = tokio::spawn(connections.shutdown());
+        let closed = tokio::spawn(connections.close());
         if timeout(shared.config.stop_grace, shared.cut_off.closed()).await.is_err() {
             shared.cut_off.send_replace(());
         }
-        Stopped { dismiss, closed, attendance, roster: shared.roster.clone(), background, file }
+        let (roster, access) = (shared.roster.clone(), shared.access.clone());
+        Stopped { dismiss, closed, attendance, roster, access, background, file }
     }
 }
 
@@ -238,6 +299,10 @@ impl Stopped {
         drop(self.dismiss);
         let flushed = futures_util::future::join3(self.closed, self.attendance, self.roster.save());
         let _ = timeout(FLUSH_TIME, flushed).await;
+        // After the flush, since an answer that was cut off is charged when its connection ends.
+        if let Ok(Err(_)) | Err(_) = timeout(USAGE_TIME, self.access.save_usage()).await {
+            tracing::warn!("the store did not take the keys' latest usage, which is lost");
+        }
         self.background.shutdown().await;
         if let Some(file) = self.file {
             let _ = timeout(CLOSING_TIME, file.close()).await;
@@ -248,15 +313,22 @@ impl Stopped {
 impl Data {
     /// Gives the store again if it is this coordinator's to close.
     fn open(&self, address: SocketAddr) -> Result<(Arc<dyn Store>, Option<Embedded>), StoreError> {
-        let own = match self {
-            Self::Shared(store) => return Ok((store.clone(), None)),
-            Self::In(folder) => Embedded::open(folder)?,
-            Self::Under(folder) if address.port() != 0 => {
-                Embedded::open(&folder.join(format!("{}-{}", address.ip(), address.port())))?
-            }
-            Self::Under(_) | Self::Nowhere => Embedded::in_memory()?,
+        let own = match (self, self.folder(address)) {
+            (Self::Shared(store), _) => return Ok((store.clone(), None)),
+            (_, Some(folder)) => Embedded::open(&folder)?,
+            (_, None) => Embedded::in_memory()?,
         };
         Ok((Arc::new(own.clone()), Some(own)))
+    }
+
+    fn folder(&self, address: SocketAddr) -> Option<PathBuf> {
+        match self {
+            Self::In(folder) => Some(folder.clone()),
+            Self::Under(folder) if address.port() != 0 => {
+                Some(folder.join(format!("{}-{}", address.ip(), address.port())))
+            }
+            Self::Under(_) | Self::Nowhere | Self::Shared(_) => None,
+        }
     }
 }
 
@@ -288,15 +360,4 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
-}
-
-/// `axum::serve` sends no pings, and without them a frozen node would stay in the fleet.
-fn connection_settings(patience: Patience) -> Builder<TokioExecutor> {
-    let (interval, limit) = patience.pings();
-    let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new());
-    (builder.http2().timer(TokioTimer::new()))
-        .keep_alive_interval(interval)
-        .keep_alive_timeout(limit);
-    builder
 }

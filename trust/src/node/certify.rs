@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use lazaret_proto::admission_client::AdmissionClient;
 use lazaret_proto::{Certificate, Enrolment, Renewal};
-use rcgen::KeyPair;
 use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::transport::Endpoint;
@@ -16,6 +15,7 @@ use tracing::{debug, info, warn};
 
 use super::kept::Kept;
 use super::{Credentials, Secured};
+use crate::authority::new_key;
 use crate::dial::as_applicant;
 use crate::{DialError, Expect, JoinToken, write_private};
 
@@ -114,7 +114,7 @@ impl Secured {
         })?;
         let Some(_turn) = self.turn().await else { return Ok(()) };
         // Always a new key, so that no copy of a revoked one becomes good again.
-        let key = KeyPair::generate().map_err(|error| Status::internal(error.to_string()))?;
+        let key = new_key().map_err(|error| Status::internal(error.to_string()))?;
         let (name, public_key) = (self.name.clone(), key.public_key_raw().into());
         let enrolment = Enrolment { token: token.expose(), name, public_key };
         let certificate = AdmissionClient::new(channel).enrol(enrolment).await?;

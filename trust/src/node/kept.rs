@@ -79,12 +79,13 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::authority::new_key;
     use crate::{Authority, Credentials, write_private};
 
     #[test]
     fn a_kept_certificate_is_used_without_a_token_except_for_a_stranger_on_loopback() {
         let folder = tempfile::tempdir().unwrap();
-        let (file, key) = (folder.path().join("node.pem"), rcgen::KeyPair::generate().unwrap());
+        let (file, key) = (folder.path().join("node.pem"), new_key().unwrap());
         let authority = Authority::create().unwrap();
         let chain = authority.certify("a", key.public_key_raw(), Duration::ZERO).unwrap();
         let text = Kept::new(chain, &key.serialize_pem(), &["127.0.0.1:1".into()]).unwrap().text();

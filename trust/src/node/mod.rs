@@ -64,7 +64,8 @@ impl Credentials {
         let kept = kept.filter(|kept| kept.name == name).map(Arc::new);
         if token.is_none() && kept.is_none() {
             let secured = coordinators.iter().find(|url| url.starts_with("https://"));
-            return secured.map_or(Ok(Self(None)), |url| Err(CredentialsError::NoToken(url.clone())));
+            return secured
+                .map_or(Ok(Self(None)), |url| Err(CredentialsError::NoToken(url.clone())));
         }
         Ok(Self(Some(Arc::new(Secured {
             name: name.into(),

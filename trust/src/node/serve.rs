@@ -120,6 +120,7 @@ mod tests {
     use tonic::transport::{Channel, Endpoint};
 
     use super::*;
+    use crate::authority::new_key;
     use crate::node::kept::Kept;
     use crate::{Authority, DialError, KeyId};
 
@@ -127,7 +128,7 @@ mod tests {
     const PASSED: Code = Code::Unimplemented;
 
     fn node(authority: &Authority, name: &str, lifetime: u64) -> (Credentials, Roll) {
-        let key = rcgen::KeyPair::generate().unwrap();
+        let key = new_key().unwrap();
         let chain = authority.certify(name, key.public_key_raw(), Duration::from_secs(lifetime));
         let kept = Kept::new(chain.unwrap(), &key.serialize_pem(), &[]).unwrap();
         let credentials = Credentials::open(name, Some(authority.token(0)), None, &[]).unwrap();

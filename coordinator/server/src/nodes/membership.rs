@@ -1,18 +1,19 @@
 //! The gRPC service that nodes join by.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use lazaret_fleet::{Instance, Link, NameError, NodeName, NodeState, ReplicaState};
+use lazaret_fleet::{Instance, Link, NameError, NodeName, NodeState, Replica, ReplicaState};
 use lazaret_proto::coordinator_server::Coordinator;
 use lazaret_proto::node_client::NodeClient;
 use lazaret_proto::{
-    Company, CoordinatorMessage, Hello, IdentifyRequest, NodeMessage, OLDEST_PROTOCOL, Orders,
-    PROTOCOL, Welcome, common_protocol, coordinator_message, describe, endpoint, node_client,
-    node_message,
+    Assignments, Company, CoordinatorMessage, Hello, IdentifyRequest, NodeMessage, OLDEST_PROTOCOL,
+    Orders, PROTOCOL, Welcome, common_protocol, coordinator_message, describe, endpoint,
+    node_client, node_message,
 };
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
@@ -20,14 +21,18 @@ use tokio_stream::wrappers::WatchStream;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status, Streaming};
 
+use super::Roster;
 use super::member::{Member, replica};
-use super::{Patience, Roster};
+use super::stowage::mark_failed;
+use crate::admission::{Admission, peer_of};
+use crate::peer::Peer;
 
 /// For each step of joining: the Hello, and the answer when the node is dialled back.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Membership {
     roster: Arc<Roster>,
+    admission: Arc<Admission>,
     /// Every link ends when its sender is dropped.
     dismissed: watch::Receiver<()>,
 }
@@ -38,14 +43,19 @@ struct Stay {
     link: Link,
     client: NodeClient<Channel>,
     orders: watch::Receiver<Option<Orders>>,
+    assignments: watch::Receiver<Option<Assignments>>,
 }
 
 impl Membership {
-    pub fn new(roster: Arc<Roster>, dismissed: watch::Receiver<()>) -> Self {
-        Self { roster, dismissed }
+    pub fn new(
+        roster: Arc<Roster>,
+        admission: Arc<Admission>,
+        dismissed: watch::Receiver<()>,
+    ) -> Self {
+        Self { roster, admission, dismissed }
     }
 
-    async fn admit(&self, hello: Hello, peer: IpAddr) -> Result<(Stay, Welcome), Status> {
+    async fn admit(&self, hello: Hello, peer: &Peer) -> Result<(Stay, Welcome), Status> {
         let protocol = common_protocol(hello.oldest_protocol, hello.protocol).ok_or_else(|| {
             Status::failed_precondition(format!(
                 "the node speaks protocol {} to {} and the coordinator {OLDEST_PROTOCOL} to \
@@ -56,10 +66,10 @@ impl Membership {
         let name: NodeName = hello.name.parse().map_err(|error: NameError| {
             Status::invalid_argument(format!("{error}: choose another --name"))
         })?;
-        let address = address_of(&hello, peer)?;
+        self.admission.check_name(peer, name.as_str())?;
+        let address = address_of(&hello, peer.address.ip())?;
         self.check_for_double(&hello, &name)?;
-        let dialled =
-            timeout(STEP_TIMEOUT, dial_back(&address, &hello, self.roster.patience)).await;
+        let dialled = timeout(STEP_TIMEOUT, self.dial_back(&address, &hello, peer)).await;
         let channel = dialled.unwrap_or_else(|_| Err("it did not answer".into())).map_err(|why| {
             Status::failed_precondition(format!(
                 "the coordinator cannot reach {name} at {address}: {why}: check the address that \
@@ -69,10 +79,32 @@ impl Membership {
         self.check_for_double(&hello, &name)?;
         let member = Member::new(channel.clone(), address, hello.clone());
         let (client, orders) = (node_client(channel), member.orders.subscribe());
+        let assignments = member.assignments.subscribe();
         let link = (self.roster.join(name, Instance(hello.instance), member))
             .map_err(|taken| Status::already_exists(taken.to_string()))?;
         tracing::info!("node {} joined", link.node);
-        Ok((Stay { roster: self.roster.clone(), link, client, orders }, Welcome { protocol }))
+        Ok((
+            Stay { roster: self.roster.clone(), link, client, orders, assignments },
+            Welcome { protocol },
+        ))
+    }
+
+    /// Checks that the address leads to the node that is joining, and not merely to some node.
+    async fn dial_back(
+        &self,
+        address: &str,
+        hello: &Hello,
+        peer: &Peer,
+    ) -> Result<Channel, String> {
+        let endpoint = endpoint(address).map_err(|error| error.to_string())?;
+        let (interval, limit) = self.roster.patience.pings();
+        let endpoint = endpoint.http2_keep_alive_interval(interval).keep_alive_timeout(limit);
+        let channel = self.admission.dial(&endpoint, peer).await?;
+        let identity = node_client(channel.clone()).identify(IdentifyRequest {}).await;
+        if identity.map_err(|error| describe(&error))?.get_ref().instance != hello.instance {
+            return Err("another node answered there".into());
+        }
+        Ok(channel)
     }
 
     /// Two links from one node would replace each other for ever.
@@ -93,8 +125,8 @@ impl Coordinator for Membership {
         &self,
         request: Request<Streaming<NodeMessage>>,
     ) -> Result<Response<Self::JoinStream>, Status> {
-        let peer = request.extensions().get::<SocketAddr>().map(SocketAddr::ip);
-        let peer = peer.ok_or_else(|| Status::internal("the call has no address"))?;
+        let peer = peer_of(request.extensions())?;
+        let ip = peer.address.ip();
         let mut messages = request.into_inner();
         let first = (timeout(STEP_TIMEOUT, messages.message()).await)
             .map_err(|_| Status::deadline_exceeded("no Hello came"))??;
@@ -102,35 +134,43 @@ impl Coordinator for Membership {
             return Err(Status::invalid_argument("a join begins with a Hello"));
         };
         let is_introduced = hello.introduced;
-        let (mut stay, welcome) = self.admit(hello, peer).await.inspect_err(|refusal| {
+        let (mut stay, welcome) = self.admit(hello, &peer).await.inspect_err(|refusal| {
             if !(is_introduced && refusal.code() == Code::AlreadyExists) {
-                tracing::warn!("a node at {peer} could not join: {}", refusal.message());
+                tracing::warn!("a node at {ip} could not join: {}", refusal.message());
             }
         })?;
 
         let orders = WatchStream::new(stay.orders.clone());
+        let assignments = WatchStream::new(stay.assignments.clone());
         let (farewell, ended) = oneshot::channel();
         let mut dismissed = self.dismissed.clone();
+        let lapse = self.admission.lapse(&peer);
         tokio::spawn(async move {
-            tokio::select! {
+            let ended = tokio::select! {
                 biased;
-                _ = dismissed.changed() => {}
-                ended = stay.follow(messages) => match ended {
-                    Ok(()) => tracing::info!("the link to node {} ended", stay.link.node),
-                    Err(refusal) => {
-                        tracing::warn!("node {} was sent away: {}", stay.link.node, refusal.message());
-                        let _ = farewell.send(refusal);
-                    }
-                },
+                _ = dismissed.changed() => return,
+                refusal = lapse => Err(refusal),
+                ended = stay.follow(messages) => ended,
+            };
+            match ended {
+                Ok(()) => tracing::info!("the link to node {} ended", stay.link.node),
+                Err(refusal) => {
+                    tracing::warn!("node {} was sent away: {}", stay.link.node, refusal.message());
+                    let _ = farewell.send(refusal);
+                }
             }
         });
         let ended = ended.shared();
         // A node that is slow to read gets only the latest orders.
         let orders =
             orders.filter_map(async |orders| orders.map(coordinator_message::Body::Orders));
+        let assignments =
+            assignments.filter_map(async |it| it.map(coordinator_message::Body::Assignments));
+        let rolls = self.admission.rolls(&peer).map(coordinator_message::Body::Roll);
+        let orders = stream::select(rolls, stream::select(orders, assignments));
         let company = WatchStream::new(self.roster.ledger.company()).filter_map(move |company| {
             std::future::ready(
-                introduce(company.addresses, peer).map(coordinator_message::Body::Company),
+                introduce(company.addresses, ip).map(coordinator_message::Body::Company),
             )
         });
         let bodies = stream::iter([coordinator_message::Body::Welcome(welcome)])
@@ -144,19 +184,30 @@ impl Coordinator for Membership {
 impl Stay {
     /// Passes each status on to the fleet, until the link breaks or is replaced.
     async fn follow(&mut self, mut messages: Streaming<NodeMessage>) -> Result<(), Status> {
+        let mut unservable = BTreeMap::new();
         while let Ok(Some(message)) = messages.message().await {
-            let Some(node_message::Body::Status(status)) = message.body else { continue };
+            let Some(node_message::Body::Status(mut status)) = message.body else { continue };
             // Until the fleet has this status, only their leases keep new cards.
             let mut leases = Vec::new();
-            for loaded in
-                status.models.iter().map(replica).filter(|r| r.state != ReplicaState::Loading)
-            {
-                leases.push(
-                    self.roster
-                        .cards
-                        .fetch(&loaded.model, &loaded.content, &mut self.client)
-                        .await?,
-                );
+            let replicas: Vec<_> = status.models.iter().map(replica).collect();
+            for loaded in replicas.iter().filter(|it| it.state != ReplicaState::Loading) {
+                let Replica { model, content, files, .. } = loaded;
+                let fetched = match unservable.get(content) {
+                    Some(why) => Err(Status::clone(why)),
+                    None => self.roster.cards.fetch(model, content, &mut self.client).await,
+                };
+                // A node is not sent away for a model that it was given, or has since unloaded.
+                match fetched {
+                    Ok(lease) => leases.push(lease),
+                    Err(why) if files.is_some() && why.code() == Code::FailedPrecondition => {
+                        mark_failed(&mut status, loaded, why.message());
+                        unservable.insert(content.clone(), why);
+                    }
+                    Err(why) if files.is_some() && why.code() == Code::NotFound => {
+                        status.models.retain(|it| replica(it) != *loaded);
+                    }
+                    Err(why) => return Err(why),
+                }
             }
             if !self.roster.report(&self.link, status) {
                 break;
@@ -175,7 +226,11 @@ impl Drop for Stay {
 /// To a node on another machine, a loopback address would mean that machine.
 fn introduce(mut urls: Vec<String>, peer: IpAddr) -> Option<Company> {
     let is_loopback = |url: &str| {
-        url.trim_start_matches("http://").parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback())
+        url.rsplit("://")
+            .next()
+            .unwrap_or(url)
+            .parse()
+            .is_ok_and(|it: SocketAddr| it.ip().is_loopback())
     };
     urls.retain(|url| peer.to_canonical().is_loopback() || !is_loopback(url));
     (!urls.is_empty()).then_some(Company { urls })
@@ -192,17 +247,4 @@ fn address_of(hello: &Hello, peer: IpAddr) -> Result<String, Status> {
         Err(_) if host.len() <= 253 && host.bytes().all(is_name) => Ok(format!("{host}:{port}")),
         Err(_) => Err(invalid("host")),
     }
-}
-
-/// Checks that the address leads to the node that is joining, and not merely to some node.
-async fn dial_back(address: &str, hello: &Hello, patience: Patience) -> Result<Channel, String> {
-    let endpoint = endpoint(address).map_err(|error| error.to_string())?;
-    let (interval, limit) = patience.pings();
-    let endpoint = endpoint.http2_keep_alive_interval(interval).keep_alive_timeout(limit);
-    let channel = endpoint.connect().await.map_err(|error| describe(&error))?;
-    let identity = node_client(channel.clone()).identify(IdentifyRequest {}).await;
-    if identity.map_err(|error| describe(&error))?.get_ref().instance != hello.instance {
-        return Err("another node answered there".into());
-    }
-    Ok(channel)
 }
