@@ -4,6 +4,7 @@ use std::io::{Write, stdout};
 
 use anyhow::ensure;
 use lazaret_check::qualify::{Finding, Verdict};
+use lazaret_server::operator::printable;
 use lazaret_worker::{Checker, Testbed};
 use serde_json::{Value, json};
 
@@ -34,7 +35,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         let testbed = checker.testbed.clone();
         if !args.json {
             let Testbed { model, device_name, device_class, build, .. } = &testbed;
-            writeln!(stdout(), "{model} on {device_name} ({device_class}), build {build}")?;
+            let title = format!("{model} on {device_name} ({device_class}), build {build}");
+            writeln!(stdout(), "{}", printable(&title))?;
         }
         let kernels = if named.is_empty() { checker.kernels() } else { named.clone() };
         let report = |finding: Finding| {
