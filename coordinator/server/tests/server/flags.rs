@@ -51,6 +51,22 @@ async fn a_new_node_gets_no_request_until_it_has_the_fleets_flags() {
 }
 
 #[tokio::test]
+async fn a_model_that_is_loaded_again_waits_for_the_fleets_flags_again() {
+    let server = Server::start().await;
+    set_off(&server, KERNEL, None).await.unwrap();
+    let mut node = joined(&server, "a", "native").await;
+    let (unbriefed, orders) = (node.model.clone(), node.is_ordered(|it| it.generation > 0).await);
+    obey(&mut node, &orders);
+    server.shows("a", "/state", "healthy").await;
+    node.model = unbriefed;
+    node.report(ModelState::Loading);
+    node.model.context = 99;
+    node.report(ModelState::Ready);
+    server.shows("a", "/models/0/context", 99).await;
+    assert_eq!(server.chat(json!({})).await.unwrap().status, 503);
+}
+
+#[tokio::test]
 async fn nodes_that_a_change_restarts_get_it_one_at_a_time() {
     let server = Server::start().await;
     let mut nodes = Vec::new();

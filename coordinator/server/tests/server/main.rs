@@ -13,6 +13,7 @@ mod incidents;
 mod joining;
 mod keyholder;
 mod keys;
+mod models;
 mod operating;
 mod puppet;
 mod quotas;

@@ -22,6 +22,7 @@ type Replies = UnboundedReceiverStream<Result<GenerateReply, Status>>;
 pub struct Puppet {
     pub hello: Hello,
     pub model: ModelStatus,
+    pub depot: Option<DepotStatus>,
     pub cards_sent: Arc<AtomicU32>,
     pub accusations: UnboundedReceiver<Accusation>,
     calls: UnboundedReceiver<Call>,
@@ -67,7 +68,7 @@ impl Puppet {
             context: 100,
             ..ModelStatus::default()
         };
-        Self { hello, model, cards_sent, accusations, calls, link: None }
+        Self { hello, model, depot: None, cards_sent, accusations, calls, link: None }
     }
 
     pub async fn ready(server: &Server, name: &str) -> Self {
@@ -121,6 +122,7 @@ impl Puppet {
         self.model.set_state(state);
         let body = Some(Body::Status(NodeStatus {
             models: vec![self.model.clone()],
+            depot: self.depot.clone(),
             ..Default::default()
         }));
         self.link.as_ref().unwrap().0.send(NodeMessage { body }).unwrap();

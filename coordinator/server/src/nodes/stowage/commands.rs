@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use lazaret_fleet::NodeName;
 use lazaret_fleet::flags::Selector;
-use lazaret_fleet::stowage::{AmendError, Found, Stage, Survey, Wish, check_name};
+use lazaret_fleet::stowage::{AmendError, Found, Listing, Stage, Survey, Wish, check_name};
 use lazaret_proto::{PruneRequest, StoredModel, describe};
 use lazaret_store::StoreError;
 use tokio::time::{Instant, sleep, timeout};
@@ -54,9 +54,10 @@ impl Roster {
         check(&addition)?;
         let Addition { model, name, replicas, labels, context, aliases } = addition;
         // A model that has been added keeps its files, whatever the hub has by now.
-        let listed = self.read(|fleet| fleet.stowage().live(&model).map(|it| it.files.clone()));
-        let (default_name, found) = match listed.filter(|_| name.iter().all(|it| *it == model)) {
-            Some(files) => (model, Found { files, ..Found::default() }),
+        let (default_name, found) = match self.read(|fleet| fleet.stowage().live(&model).cloned()) {
+            Some(Listing { files, content, keepers: on, .. }) => {
+                (model, Found { files, content, on })
+            }
             None => self.inspect(&model).await?,
         };
         let name = name.unwrap_or(default_name);
