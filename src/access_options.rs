@@ -13,10 +13,10 @@ use lazaret_server::{AccessSettings, Config, ConnectionLimits, HostName, Origin,
 #[command(next_help_heading = "Keys and clients")]
 pub struct AccessOptions {
     /// A file with the admin key, as `lazaret keys generate` prints one. Requests then need a key
-    #[arg(long, value_name = "FILE", conflicts_with = "admin_key")]
+    #[arg(long, value_name = "FILE", env = "LAZARET_ADMIN_KEY_FILE", conflicts_with = "admin_key")]
     admin_key_file: Option<PathBuf>,
     /// The admin key itself. Other users can read a command line, so prefer the variable
-    #[arg(long, value_name = "KEY", hide_env_values = true)]
+    #[arg(long, value_name = "KEY", env = "LAZARET_ADMIN_KEY", hide_env_values = true)]
     admin_key: Option<String>,
     /// A file with a key that opens only /metrics
     #[arg(long, value_name = "FILE", conflicts_with = "metrics_key")]

@@ -1,6 +1,8 @@
 //! The `lazaret` command. Each subcommand is one file, which parses options and calls a crate.
 
+mod access_options;
 mod bench;
+mod chat;
 mod check;
 mod completions;
 mod coordinator;
@@ -13,6 +15,8 @@ mod flags;
 mod grammar_trial;
 mod help;
 mod incidents;
+mod keys;
+mod models;
 mod node;
 mod node_options;
 mod nodes;
@@ -25,13 +29,19 @@ mod serve;
 mod settings;
 mod spellings;
 mod store;
+mod telemetry_options;
+mod tls_options;
+mod token;
+mod token_options;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use lazaret_server::operator::printable_lines;
+use lazaret_telemetry::{Export, Logging, Service};
 
 use crate::settings::Settings;
+use crate::telemetry_options::{Logged, logging_by_variables};
 
 /// Serves language models from a fleet of GPUs behind one OpenAI-compatible address.
 #[derive(Parser)]
@@ -44,19 +54,27 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serves models on this machine: a coordinator and its nodes in one command
-    Serve(serve::Args),
+    Serve(Logged<serve::Args>),
     /// Takes clients' requests and passes them to the nodes that join it
-    Coordinator(coordinator::Args),
+    Coordinator(Logged<coordinator::Args>),
     /// Runs models on this machine for one or more coordinators
-    Node(node::Args),
+    Node(Logged<node::Args>),
+    /// Talks to one of the fleet's models
+    Chat(chat::Args),
     /// Lists a coordinator's nodes, or takes one out of service or back
     Nodes(nodes::Args),
+    /// Prints the command that joins a node to a coordinator that has an admin key
+    Token(token::Args),
+    /// Lists the fleet's models, or adds, removes or prunes them
+    Models(models::Args),
     /// Lists the kernels, with where each is on or off and why, or changes that
     Flags(flags::Args),
     /// Turns a kernel on or off in stages, and goes back if a stage fails
     Rollout(rollout::Args),
     /// Lists the faults that nodes have had, and what came of them
     Incidents(incidents::Args),
+    /// Lists the keys, with their limits and usage, or makes, changes or revokes one
+    Keys(keys::Args),
     /// Shows a coordinator's store, backs it up, or moves it to another
     Store(store::Args),
     /// Makes a node misbehave on purpose
@@ -78,15 +96,32 @@ enum Command {
 }
 
 impl Command {
-    fn run(self, settings: &Settings) -> anyhow::Result<()> {
+    fn server(&self) -> Option<(Service, Logging)> {
         match self {
-            Self::Serve(args) => serve::run(args),
-            Self::Coordinator(args) => coordinator::run(args),
-            Self::Node(args) => node::run(args),
+            Self::Serve(server) => Some((Service::Both, server.logging())),
+            Self::Coordinator(server) => Some((Service::Coordinator, server.logging())),
+            Self::Node(server) => Some((Service::Node, server.logging())),
+            _ => None,
+        }
+    }
+
+    fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let (service, logging) = self.server().unzip();
+        logging.unwrap_or_else(logging_by_variables).start()?;
+        settings.log();
+        let _export = service.map(Export::start).transpose()?;
+        match self {
+            Self::Serve(server) => serve::run(server.args),
+            Self::Coordinator(server) => coordinator::run(server.args),
+            Self::Node(server) => node::run(server.args),
+            Self::Chat(args) => chat::run(args),
             Self::Nodes(args) => nodes::run(args),
+            Self::Token(args) => token::run(args),
+            Self::Models(args) => models::run(args),
             Self::Flags(args) => flags::run(args),
             Self::Rollout(args) => rollout::run(args),
             Self::Incidents(args) => incidents::run(args),
+            Self::Keys(args) => keys::run(args),
             Self::Store(args) => store::run(args),
             Self::Drill(args) => drill::run(args),
             Self::Plan(args) => plan::run(args),
@@ -113,11 +148,15 @@ fn parse() -> Result<(Cli, Settings), clap::Error> {
 
 fn main() -> ExitCode {
     let (cli, settings) = parse().unwrap_or_else(|error| error.exit());
-    let logging = process::start_logging().inspect(|()| settings.log());
-    match logging.and_then(|()| cli.command.run(&settings)) {
+    let is_json = cli.command.server().is_some_and(|(_, logging)| logging.is_json);
+    match cli.command.run(&settings) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, `head` for one, has had enough of it.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) if is_json && tracing::enabled!(tracing::Level::ERROR) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             let error = format!("{error:#}");
             eprintln!("error: {}", printable_lines(&error).trim_end());

@@ -1,25 +1,8 @@
-//! What every command needs of its process: logs, a runtime and the signal to stop.
-
-use std::io::{IsTerminal, stderr};
+//! What every command needs of its process: a runtime and the signal to stop.
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
-
-/// Logs go to stderr, so that stdout holds only a command's result.
-pub fn start_logging() -> anyhow::Result<()> {
-    let setting = std::env::var("LAZARET_LOG").unwrap_or_else(|_| "warn,lazaret=info".into());
-    let filter: Targets = (setting.parse())
-        .with_context(|| format!("LAZARET_LOG={setting:?} is not a filter such as debug"))?;
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(stderr)
-        .with_ansi(stderr().is_terminal())
-        .with_target(false);
-    tracing_subscriber::registry().with(lines).with(filter).init();
-    Ok(())
-}
 
 /// Each client is a socket, and a process usually starts with leave to open only 1,024.
 pub fn allow_many_files() {

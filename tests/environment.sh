@@ -11,9 +11,10 @@ lazaret_left_out=()
 
 lazaret_checksum() { cksum | cut -d' ' -f1; }
 
-lazaret_use_python() {
-    local venv
-    venv=$lazaret_cache/python-$({ python3 --version && cat tests/requirements.txt; } | lazaret_checksum)
+# lazaret_from_pypi REQUIREMENTS
+# Leaves the name of their environment in the caller's `venv`.
+lazaret_from_pypi() {
+    venv=$lazaret_cache/python-$({ python3 --version && cat "$1"; } | lazaret_checksum)
     if [ ! -e "$venv/installed" ]; then
         if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
             echo "The tests need Python 3.11 or later, as python3." >&2
@@ -21,10 +22,18 @@ lazaret_use_python() {
         fi
         echo "Installing Python packages in $venv" >&2
         python3 -m venv --clear "$venv" &&
-            "$venv/bin/pip" install --quiet --disable-pip-version-check -r tests/requirements.txt &&
+            "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$1" &&
             touch "$venv/installed" || return 1
     fi
-    export PATH=$venv/bin:$PATH
+}
+
+lazaret_use_python() {
+    local venv
+    # The receiver is a program that the tests run, so its packages are kept apart from theirs.
+    lazaret_from_pypi tests/otlp-requirements.txt &&
+        export LAZARET_TEST_OTLP_RECEIVER=$venv/bin/ddapm-test-agent &&
+        lazaret_from_pypi tests/requirements.txt &&
+        export PATH=$venv/bin:$PATH
 }
 
 # lazaret_from_conda WORD PACKAGE...
@@ -98,24 +107,75 @@ lazaret_use_llama_server() {
     export LAZARET_TEST_LLAMA_SERVER=$1/bin/llama-server
 }
 
+lazaret_use_helm() {
+    lazaret_expose "$1" bin/helm && export PATH=$1/exposed:$PATH
+}
+
+lazaret_use_docker_compose() {
+    lazaret_expose "$1" bin/docker-compose && export PATH=$1/exposed:$PATH
+}
+
+lazaret_as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo -n "$@"; fi
+}
+
+lazaret_from_debian() {
+    echo "Installing Debian's $*" >&2
+    lazaret_as_root apt-get update -qq &&
+        lazaret_as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+            --no-install-recommends "$@" >/dev/null
+}
+
+lazaret_use_debian_package() {
+    command -v dpkg-shlibdeps >/dev/null && command -v systemd-analyze >/dev/null && return
+    [ "${CI:-}" = true ] || { lazaret_left_out+=(debian_package) && return; }
+    lazaret_from_debian dpkg-dev systemd
+}
+
+lazaret_use_namespaces() {
+    if [ "${CI:-}" = true ]; then
+        command -v ip >/dev/null || lazaret_from_debian iproute2
+    elif ! unshare --map-root-user --net ip link add one type veth 2>/dev/null; then
+        lazaret_left_out+=(namespaces)
+    fi
+}
+
+# conda-forge's has no promtool. Debian's is only unpacked, since installing it starts a server.
+lazaret_use_prometheus() {
+    local prefix=$lazaret_cache/prometheus-debian
+    command -v prometheus >/dev/null && command -v promtool >/dev/null && return
+    if [ ! -e "$prefix/installed" ]; then
+        [ "${CI:-}" = true ] || { lazaret_left_out+=(prometheus) && return; }
+        lazaret_as_root apt-get update -qq && rm -rf "$prefix" && mkdir -p "$prefix" && (
+            cd "$prefix" && apt-get download -qq prometheus || exit 1
+            # It is a package of its own from Debian 13 on.
+            apt-get download -qq promtool 2>/dev/null
+            for package in *.deb; do dpkg-deb --extract "$package" . || exit 1; done
+            [ -x usr/bin/promtool ] && rm ./*.deb && touch installed
+        ) || return 1
+    fi
+    export PATH=$prefix/usr/bin:$PATH
+}
+
 # conda-forge has no Chromium. Debian's changes the system, so only CI installs it.
 lazaret_use_chromium() {
-    local name as_root=()
+    local name
     for name in "${LAZARET_TEST_CHROMIUM:-}" chromium chromium-browser google-chrome; do
         LAZARET_TEST_CHROMIUM=$(command -v "$name") && export LAZARET_TEST_CHROMIUM && return
     done
     [ "${CI:-}" = true ] || { lazaret_left_out+=(chromium) && return; }
-    echo "Installing Debian's chromium" >&2
-    [ "$(id -u)" -eq 0 ] || as_root=(sudo -n)
-    "${as_root[@]}" apt-get update -qq &&
-        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
-            --no-install-recommends chromium >/dev/null &&
+    lazaret_from_debian chromium &&
         LAZARET_TEST_CHROMIUM=$(command -v chromium) && export LAZARET_TEST_CHROMIUM
 }
 
 mkdir -p "$lazaret_cache" &&
     lazaret_use_python &&
     lazaret_use_chromium &&
+    lazaret_use_namespaces &&
+    lazaret_use_prometheus &&
+    lazaret_use_debian_package &&
     lazaret_from_conda vulkan mesa-lavapipe=26 vulkan-validation-layers=1.4 libvulkan-loader=1.4 &&
     lazaret_from_conda etcd etcd=3.4 &&
+    lazaret_from_conda helm kubernetes-helm=4 &&
+    lazaret_from_conda docker_compose docker-compose=5 &&
     lazaret_from_conda llama_server 'llama.cpp=9222=cpu*'

@@ -5,8 +5,10 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use lazaret_server::operator::{Client, ClientError};
+use lazaret_trust::{JoinToken, endpoint, probe};
 
 use super::finding::{Finding, Verdict};
+use crate::process::block_on;
 
 const COORDINATOR: &str = "coordinator";
 const JOIN: &str = "join";
@@ -42,6 +44,9 @@ pub fn ask(client: &Client, was_named: bool) -> Finding {
             format!("what answers at {url} is not a coordinator ({why})"),
             "Give --url the address that the coordinator printed after \"Listening on\".",
         ),
+        Err(ClientError::Credentials(why)) => {
+            bad(why, "Mend --admin-key-file, --admin-key or --ca-file, or its variable.")
+        }
         Err(refusal) => Verdict::bad_if(was_named).of(
             COORDINATOR,
             format!("it answers, but refuses: {refusal}"),
@@ -50,12 +55,24 @@ pub fn ask(client: &Client, was_named: bool) -> Finding {
     }
 }
 
-/// As a node would reach it.
-pub fn approach(url: &str) -> Finding {
-    match dial(url) {
-        Ok(()) => Finding::ok(JOIN, format!("{url} takes connections")),
-        Err((found, advice)) => Verdict::Bad.of(JOIN, found, advice),
+/// As a node would reach it. A token's secret is not sent, so a rotated one passes.
+pub fn approach(url: &str, token: Option<&JoinToken>) -> Finding {
+    if let Err((found, advice)) = dial(url) {
+        return Verdict::Bad.of(JOIN, found, advice);
     }
+    let Some(token) = token else { return Finding::ok(JOIN, format!("{url} takes connections")) };
+    match block_on(async { Ok(probe(&endpoint(url)?, token).await?) }) {
+        Ok(()) => Finding::ok(JOIN, format!("{url} is a coordinator of the token's fleet")),
+        Err(why) => Verdict::Bad.of(
+            JOIN,
+            format!("{url} is not a coordinator of the token's fleet: {why}"),
+            "Take both from what `lazaret token` prints. A proxy between them must pass TCP through.",
+        ),
+    }
+}
+
+pub fn unusable_token(why: &anyhow::Error) -> Finding {
+    Verdict::Bad.of(JOIN, format!("{why:#}"), "Mend --token or --token-file, or its variable.")
 }
 
 /// A failure is what was found, and what to do.

@@ -19,6 +19,7 @@ use self::hardware::Hardware;
 use crate::engine_options::DeviceName;
 use crate::remote::Remote;
 use crate::settings::Settings;
+use crate::token_options::TokenOptions;
 
 const DRIVER_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -31,10 +32,12 @@ pub struct Args {
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
     join: Vec<String>,
     #[command(flatten)]
+    token: TokenOptions,
+    #[command(flatten)]
     remote: Remote,
 }
 
-pub fn run(Args { device, join, remote }: Args, settings: &Settings) -> anyhow::Result<()> {
+pub fn run(Args { device, join, token, remote }: Args, settings: &Settings) -> anyhow::Result<()> {
     let mut findings = of_settings(settings);
     findings.extend(match device {
         DeviceName::Native(DeviceChoice::Cpu) => {
@@ -49,7 +52,11 @@ pub fn run(Args { device, join, remote }: Args, settings: &Settings) -> anyhow::
             "`llama-server --list-devices` should show it.",
         )],
     });
-    findings.extend(join.iter().map(|url| coordinators::approach(url)));
+    let token = token.token().unwrap_or_else(|why| {
+        findings.push(coordinators::unusable_token(&why));
+        None
+    });
+    findings.extend(join.iter().map(|url| coordinators::approach(url, token.as_ref())));
     if join.is_empty() || settings.is_set("url") {
         findings.push(coordinators::ask(&remote.client(), settings.is_set("url")));
     }

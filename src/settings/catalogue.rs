@@ -149,6 +149,6 @@ pub fn conflict(command: &Command, one: &Arg, other: &Arg) -> bool {
 pub fn nearest<T: AsRef<str>>(given: &str, names: impl IntoIterator<Item = T>) -> Option<T> {
     let given = given.to_lowercase();
     let distance = |name: &T| strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase());
-    let most = (given.trim_start_matches("lazaret_").len() / 3).max(1);
+    let most = (given.trim_start_matches("lazaret_").len() / 3).clamp(1, 3);
     names.into_iter().filter(|name| distance(name) <= most).min_by_key(distance)
 }

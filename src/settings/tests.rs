@@ -132,6 +132,15 @@ fn a_clients_key_is_not_one_that_a_server_accepts() {
 }
 
 #[test]
+fn the_admin_key_reaches_servers_and_commands_alike() {
+    for line in ["coordinator", "serve m", "nodes"] {
+        assert_eq!(value("admin_key", line, &[("LAZARET_ADMIN_KEY", "k")], ""), "k");
+        assert_eq!(value("admin_key_file", line, &[("LAZARET_ADMIN_KEY_FILE", "f")], ""), "f");
+        assert_eq!(value("admin_key_file", line, &[], "admin-key-file = 'f'"), "f");
+    }
+}
+
+#[test]
 fn what_kubernetes_says_of_a_service_named_lazaret_is_ignored_in_silence() {
     let variables = [
         ("LAZARET_PORT", "tcp://10.0.0.1:8080"),
@@ -147,7 +156,8 @@ fn what_kubernetes_says_of_a_service_named_lazaret_is_ignored_in_silence() {
 
 #[test]
 fn a_misspelt_variable_draws_a_warning() {
-    let serve = read("serve m", &[("LAZARET_THREDS", "2"), ("LAZARET_FIXTURES", "f")], "").unwrap();
+    let variables = [("LAZARET_THREDS", "2"), ("LAZARET_TEST_LLAMA_SERVER", "f")];
+    let serve = read("serve m", &variables, "").unwrap();
     let expected = "\"LAZARET_THREDS\" means nothing: did you mean LAZARET_THREADS?";
     assert_eq!(serve.settings.warnings, [expected]);
 }

@@ -17,7 +17,8 @@ use tonic::codegen::http::HeaderMap;
 pub(crate) static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
 /// It ends when told to, or with its last clone. In a process that exports no traces it records
-/// nothing, and only carries a caller's trace on to logs and to the next process.
+/// nothing, and only carries a caller's trace on to logs and to the next process. The default
+/// one records nothing either, and nor do its children.
 #[derive(Clone, Default)]
 pub struct Span(Context);
 
@@ -82,7 +83,8 @@ impl Span {
     }
 
     fn start(&self, name: Cow<'static, str>, kind: SpanKind, began: Option<SystemTime>) -> Self {
-        let Some(tracer) = TRACER.get() else { return self.clone() };
+        let is_wanted = kind == SpanKind::Server || self.0.has_active_span();
+        let Some(tracer) = TRACER.get().filter(|_| is_wanted) else { return self.clone() };
         let mut span = tracer.span_builder(name).with_kind(kind);
         span.start_time = began;
         Self(Context::new().with_span(span.start_with_context(tracer, &self.0)))

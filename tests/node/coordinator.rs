@@ -31,6 +31,8 @@ pub struct Mock {
     heard: watch::Sender<Heard>,
     cuts: watch::Sender<()>,
     pub orders: watch::Sender<Orders>,
+    /// The version that its Welcome names.
+    pub protocol: watch::Sender<u32>,
     refusal: Option<Status>,
 }
 
@@ -42,7 +44,8 @@ impl Mock {
     pub fn start_on(listener: TcpListener, refusal: Option<Status>) -> Self {
         let address = format!("http://{}", listener.local_addr().unwrap());
         let (heard, cuts, orders) = Default::default();
-        let mock = Self { address, heard, cuts, orders, refusal };
+        let protocol = watch::Sender::new(PROTOCOL);
+        let mock = Self { address, heard, cuts, orders, protocol, refusal };
         let service = lazaret_proto::coordinator_service(mock.clone());
         tokio::spawn(Server::builder().serve_with_incoming(service, TcpIncoming::from(listener)));
         mock
@@ -105,7 +108,8 @@ impl Coordinator for Mock {
             let latest = orders.borrow_and_update().clone();
             Some((coordinator_message::Body::Orders(latest), orders))
         });
-        let welcome = coordinator_message::Body::Welcome(Welcome { protocol: PROTOCOL });
+        let welcome =
+            coordinator_message::Body::Welcome(Welcome { protocol: *self.protocol.borrow() });
         let bodies = stream::iter([welcome]).chain(orders);
         let replies = bodies.map(|body| Ok(CoordinatorMessage { body: Some(body) }));
         Ok(Response::new(replies.take_until(async move { cuts.changed().await }).boxed()))

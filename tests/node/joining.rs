@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use lazaret_proto::{IdentifyRequest, KernelRule, ModelStatus, Orders, RuleRank};
+use lazaret_proto::{IdentifyRequest, KernelRule, ModelStatus, Orders, PROTOCOL, RuleRank};
 use tokio::net::TcpListener;
 use tonic::Status;
 
@@ -58,6 +58,14 @@ async fn a_refusal_that_needs_the_operator_ends_the_command_with_its_reason() {
         Mock::start_on(TcpListener::bind("127.0.0.1:0").await.unwrap(), Some(refusal));
     let said = failure("node", &["--join", &coordinator.address]).await;
     assert!(said.contains("refused this node: it cannot be reached"), "{said}");
+}
+
+#[tokio::test]
+async fn a_node_leaves_a_coordinator_that_chooses_a_protocol_which_it_does_not_speak() {
+    let coordinator = Mock::start().await;
+    coordinator.protocol.send_replace(PROTOCOL + 1);
+    let said = failure("node", &["--join", &coordinator.address]).await;
+    assert!(said.contains(&format!("it chose protocol {}", PROTOCOL + 1)), "{said}");
 }
 
 #[tokio::test]

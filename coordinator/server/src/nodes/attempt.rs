@@ -10,7 +10,6 @@ use tonic::Streaming;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 
-use super::report::fault_name;
 use crate::telemetry::Leg;
 
 /// For the end of the call to follow its last reply.
@@ -48,7 +47,7 @@ impl Failure {
             Self::Overloaded => "overloaded",
             Self::NotReady => "not-ready",
             Self::Unreachable(_) => "unreachable",
-            Self::Fault(fault) => fault_name(fault.kind()),
+            Self::Fault(fault) => fault.kind().name(),
         }
     }
 }

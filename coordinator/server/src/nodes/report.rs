@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use lazaret_fleet::{Berth, DeviceClass, Fleet, Hold, Node, NodeName, NodeState, ReplicaState};
-use lazaret_proto::{Device, Fault, FaultKind, Kernel, ModelStatus, Work};
+use lazaret_proto::{Device, Fault, Kernel, ModelStatus, Sensors, Work};
 
 use super::Roster;
 use super::member::Member;
 use crate::operator::{
-    DeviceReport, FaultReport, IncidentReport, IncidentSummary, KernelReport, ModelReport,
-    NodeReport, WorkReport,
+    DeviceReport, FaultReport, IncidentReport, IncidentSummary, KernelReport, MemoryReport,
+    ModelReport, NodeReport, SensorsReport, WorkReport,
 };
 
 /// What describing one node needs to know of the rest.
@@ -30,6 +30,11 @@ impl Roster {
         }
         let survey = Survey { fleet, audit_share: self.audit_share, twins };
         fleet.nodes().map(|(name, node)| survey.node(name, node, state.members.get(name))).collect()
+    }
+
+    /// The new requests that wait here for a node.
+    pub fn unplaced(&self) -> usize {
+        self.patience.waiting - self.waiting_room.available_permits()
     }
 
     pub fn incidents(&self) -> Vec<IncidentSummary> {
@@ -63,10 +68,23 @@ impl Survey<'_> {
         let statuses = &member.status.models;
         let model = |(status, berth)| self.model(status, berth, node, member);
         report.models = statuses.iter().zip(node.berths()).map(model).collect();
+        report.sensors =
+            member.status.sensors.filter(|_| node.state() != NodeState::Lost).map(sensors);
         report.labels = member.labels.clone();
         (report.address, report.version) = (member.address.clone(), member.version.clone());
-        report.device = statuses.iter().find_map(|model| model.device.clone()).map(|device| {
-            let Device { id, name, class, engine } = device;
+        let room = member.status.depot.as_ref().and_then(|depot| depot.room.as_ref());
+        report.memory = room.map(|room| MemoryReport {
+            total_bytes: room.memory_total_bytes,
+            free_bytes: room.memory_free_bytes,
+        });
+        let idle_device = room.map(|room| Device {
+            id: room.device_id.clone(),
+            name: room.device_name.clone(),
+            ..Device::default()
+        });
+        let device = statuses.iter().find_map(|model| model.device.clone());
+        report.device = device.or(idle_device).map(|device| {
+            let Device { id, name, class, engine, .. } = device;
             DeviceReport {
                 id,
                 name,
@@ -92,8 +110,9 @@ impl Survey<'_> {
         let if_any = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let (load, health) = (status.load.unwrap_or_default(), status.health.as_ref());
         let kernels = status.kernels.iter().map(|(name, kernel)| {
-            let Kernel { on, reason, pinned, dispatches, .. } = kernel.clone();
-            (name.clone(), KernelReport { on, reason, pinned, dispatches })
+            let Kernel { on, reason, pinned, dispatches, blamed_in, .. } = kernel.clone();
+            let blamed = !on && !blamed_in.is_empty();
+            (name.clone(), KernelReport { on, reason, pinned, blamed, dispatches })
         });
         ModelReport {
             name: replica.model.clone(),
@@ -156,6 +175,18 @@ fn state_name(state: NodeState) -> &'static str {
     }
 }
 
+fn sensors(sensors: Sensors) -> SensorsReport {
+    let if_finite = |reading: Option<f32>| reading.filter(|it| it.is_finite());
+    SensorsReport {
+        temperature_celsius: if_finite(sensors.temperature_celsius),
+        core_clock_mhz: sensors.core_clock_mhz,
+        memory_clock_mhz: sensors.memory_clock_mhz,
+        power_watts: if_finite(sensors.power_watts),
+        busy_percent: sensors.busy_percent,
+        memory_used_bytes: sensors.memory_used_bytes,
+    }
+}
+
 fn work(work: Work) -> WorkReport {
     let millis = |seconds: f64| (seconds * 1e3) as u64;
     WorkReport {
@@ -168,20 +199,6 @@ fn work(work: Work) -> WorkReport {
 }
 
 fn fault(fault: &Fault) -> FaultReport {
-    let kind = fault_name(fault.kind()).into();
+    let kind = fault.kind().name().into();
     FaultReport { kind, detail: fault.detail.clone(), unix_millis: fault.unix_millis }
-}
-
-pub(super) fn fault_name(kind: FaultKind) -> &'static str {
-    match kind {
-        FaultKind::DeviceLost => "device-lost",
-        FaultKind::Hang => "hang",
-        FaultKind::Crash => "crash",
-        FaultKind::Nan => "nan",
-        FaultKind::OutOfMemory => "out-of-memory",
-        FaultKind::Kernel => "kernel",
-        FaultKind::WrongAnswer => "wrong-answer",
-        FaultKind::Slow => "slow",
-        FaultKind::Unspecified => "unknown",
-    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: String,
     pub state: String,
@@ -16,6 +16,10 @@ pub struct NodeReport {
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
     pub device: Option<DeviceReport>,
+    #[serde(default)]
+    pub sensors: Option<SensorsReport>,
+    #[serde(default)]
+    pub memory: Option<MemoryReport>,
     /// Those that this coordinator has on it.
     pub requests: u32,
     /// Its first model's.
@@ -32,6 +36,25 @@ pub struct DeviceReport {
     pub class: String,
     #[serde(default)]
     pub engine: String,
+}
+
+/// The device's, as models are placed by it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryReport {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
+/// What the system says of a GPU, as far as its driver offers it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SensorsReport {
+    pub temperature_celsius: Option<f32>,
+    pub core_clock_mhz: Option<u32>,
+    pub memory_clock_mhz: Option<u32>,
+    pub power_watts: Option<f32>,
+    pub busy_percent: Option<u32>,
+    /// By every process.
+    pub memory_used_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +101,9 @@ pub struct KernelReport {
     /// By the node's own `--kernel`.
     #[serde(default)]
     pub pinned: bool,
+    /// It is off, and an incident on this node names it.
+    #[serde(default)]
+    pub blamed: bool,
     #[serde(default)]
     pub dispatches: u64,
 }

@@ -29,6 +29,7 @@ pub(crate) struct Instruments {
     pub(super) generated_tokens: Counter<u64>,
     pub(super) failovers: Counter<u64>,
     pub(super) refusals: Counter<u64>,
+    pub(super) webhook_posts: Counter<u64>,
 }
 
 impl Instruments {
@@ -70,6 +71,7 @@ impl Instruments {
             generated_tokens: counter("lazaret.generated_tokens", "Tokens drawn for clients."),
             failovers: counter("lazaret.failovers", "Answers that a node failed to finish."),
             refusals: counter("lazaret.http.refusals", "Responses with a status of 400 or more."),
+            webhook_posts: counter("lazaret.webhook.posts", "Tries at delivering an event."),
             metrics,
         }
     }

@@ -2,9 +2,13 @@
 //!
 //! No label or attribute holds anything that a client wrote, except a model's name that is served.
 
+mod gauges;
 mod instruments;
 mod leg;
+mod news;
+mod survey;
 mod tally;
+mod webhook;
 
 use std::sync::Arc;
 
@@ -18,7 +22,18 @@ use opentelemetry::KeyValue;
 pub(crate) use self::instruments::Instruments;
 pub(crate) use self::leg::{Leg, Trail};
 pub(crate) use self::tally::Tally;
+pub use self::webhook::{Webhook, WebhookError};
 use crate::coordinator::Shared;
+
+/// Adds the fleet's state to the metrics at once, and gives the work of the webhook, if any.
+pub(crate) fn watch_fleet(shared: Arc<Shared>) -> impl Future<Output = ()> {
+    gauges::observe(shared.instruments.metrics.meter(), &shared.roster);
+    async move {
+        if let Some(webhook) = shared.config.webhook.clone() {
+            webhook.run(shared.roster.clone(), shared.instruments.clone()).await;
+        }
+    }
+}
 
 pub(crate) async fn scrape(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let text = tokio::task::spawn_blocking(move || shared.instruments.metrics.scrape()).await;

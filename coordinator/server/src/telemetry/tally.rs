@@ -76,7 +76,6 @@ impl Tally {
         }
     }
 
-    #[allow(dead_code)]
     pub fn on_finish(&mut self, listener: impl FnOnce(&Finished) + Send + 'static) {
         self.listeners.push(Box::new(listener));
     }

@@ -116,6 +116,11 @@ impl Response {
         serde_json::from_slice(&self.unread).unwrap()
     }
 
+    pub async fn text(mut self) -> String {
+        while self.read_more().await {}
+        String::from_utf8(self.unread).unwrap()
+    }
+
     /// The next server-sent event or comment.
     pub async fn frame(&mut self) -> Option<String> {
         loop {

@@ -5,7 +5,7 @@ use axum::http::Request;
 use lazaret_server::{Config, Coordinator, Data, StartError};
 use serde_json::{Value, json};
 
-use crate::client::{Server, send};
+use crate::client::{Server, send, soon};
 use crate::keyholder::{Holder, KEYS};
 use crate::puppet::Puppet;
 
@@ -192,7 +192,11 @@ async fn a_key_with_audits_off_is_never_run_again_and_an_audit_counts_in_no_usag
     let audit = node.accept().await;
     assert_eq!((audit.method, &audit.request.request_id), ("replay", &last));
     audit.say("abc").finish();
-    audit.is_cancelled().await;
+    drop(audit);
+    let passed = async || {
+        root.get("/admin/v1/nodes").await.json().await[0]["models"][0]["audits_passed"].clone()
+    };
+    soon(async { while passed().await != 1 {} }).await;
     let usage = &root.report("root").await["usage"];
     assert_eq!(
         [&usage["requests"], &usage["prompt_tokens"], &usage["completion_tokens"]],

@@ -13,6 +13,7 @@ mod incidents;
 mod joining;
 mod keyholder;
 mod keys;
+mod metrics;
 mod models;
 mod operating;
 mod puppet;

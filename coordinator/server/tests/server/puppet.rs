@@ -22,6 +22,7 @@ type Replies = UnboundedReceiverStream<Result<GenerateReply, Status>>;
 pub struct Puppet {
     pub hello: Hello,
     pub model: ModelStatus,
+    pub sensors: Option<lazaret_proto::Sensors>,
     pub depot: Option<DepotStatus>,
     pub cards_sent: Arc<AtomicU32>,
     pub accusations: UnboundedReceiver<Accusation>,
@@ -68,7 +69,16 @@ impl Puppet {
             context: 100,
             ..ModelStatus::default()
         };
-        Self { hello, model, depot: None, cards_sent, accusations, calls, link: None }
+        Self {
+            hello,
+            model,
+            sensors: None,
+            depot: None,
+            cards_sent,
+            accusations,
+            calls,
+            link: None,
+        }
     }
 
     pub async fn ready(server: &Server, name: &str) -> Self {
@@ -122,6 +132,7 @@ impl Puppet {
         self.model.set_state(state);
         let body = Some(Body::Status(NodeStatus {
             models: vec![self.model.clone()],
+            sensors: self.sensors,
             depot: self.depot.clone(),
             ..Default::default()
         }));
