@@ -136,6 +136,52 @@ def test_on_etcd_keys_and_usage_are_shared_and_an_outage_loses_neither(lazaret: 
         assert ann[4:] not in run("store", "export", *etcd.option).stdout
 
 
+def test_every_command_presents_the_key_and_says_when_it_has_none(
+    lazaret: Launcher, admin_key: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LAZARET_URL", lazaret.start("coordinator", "--listen", "127.0.0.1:0").url)
+    monkeypatch.delenv("LAZARET_ADMIN_KEY_FILE")
+    reads = ["nodes", "flags", "flags log", "rollout status", "incidents", "store", "store export"]
+    reads += ["keys", "models", "token", "doctor --device cpu"]
+    # These are let in, and then find no node or model.
+    others = ["nodes drain a", "drill a crash", "rollout start decode_split=off", "chat Hi"]
+    for words in reads + others:
+        without = run(*words.split())
+        assert without.returncode == 1 and "_KEY" in without.stdout + without.stderr, words
+        given = run(*words.split(), "--admin-key", admin_key)
+        assert (given.returncode == 0) == (words in reads) and "_KEY" not in given.stderr, words
+
+
+def test_keys_and_usage_move_from_a_file_to_etcd_and_back(lazaret: Launcher) -> None:
+    def start(*store: str) -> Process:
+        return lazaret.start("coordinator", "--listen", "127.0.0.1:0", *store)
+
+    backup = str(lazaret.folder / "backup.json")
+    server = start()
+    root = report("keys", "create", "root", "--role", "admin", "--url", server.url)["secret"]
+
+    def as_root(*words: str) -> Any:
+        return report(*words, "--url", server.url, "--admin-key", root)
+
+    ann, bob = (
+        as_root("keys", "create", name, "--model", "m")["secret"] for name in ("ann", "bob")
+    )
+    as_root("keys", "revoke", "bob")
+    with closing(Etcd(lazaret.folder)) as etcd:
+        etcd.start()
+        for store in (etcd.option, ("--data-dir", str(lazaret.folder / "last"))):
+            fetch(f"{server.url}/tokenize", ann, {"model": "m", "prompt": "Hi"})
+            before = as_root("keys")
+            as_root("store", "export", backup)
+            server.stop()
+            report("store", "import", backup, *store)
+            server = start(*store)
+            assert as_root("keys") == before
+            models = f"{server.url}/v1/models"
+            assert [fetch(models, key).status_code for key in (ann, bob, "")] == [200, 401, 401]
+    assert before[0]["usage"]["requests"] == 2
+
+
 def test_no_prompt_or_key_is_in_a_log_a_trace_or_the_store_even_through_a_fault(
     lazaret: Launcher,
     admin_key: str,
@@ -163,7 +209,9 @@ def test_no_prompt_or_key_is_in_a_log_a_trace_or_the_store_even_through_a_fault(
     report("drill", "node-1", "crash", *drill)
     assert complete(server, ann).usage.completion_tokens == 4
     incidents = f"{server.url}/admin/v1/incidents"
-    (incident, *_) = eventually(lambda: [x for x in fetch(incidents, admin_key).json() if x["verdict"]])
+    (incident, *_) = eventually(
+        lambda: [x for x in fetch(incidents, admin_key).json() if x["verdict"]]
+    )
     shown = run("incidents", "show", incident["id"], "--json")
     metrics = fetch(f"{server.url}/metrics", admin_key).content
     server.stop()
