@@ -30,7 +30,8 @@ pub(super) struct Fetch<'a> {
     leash: &'a Leash,
     /// The bytes of the files before the one in hand.
     before: u64,
-    reported: Option<Instant>,
+    /// When progress was last reported, and how many bytes were done.
+    reported: Option<(Instant, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -248,8 +249,12 @@ impl<'a> Fetch<'a> {
     /// Fails if the files are no longer wanted.
     fn report(&mut self, stage: HoldingStage, peer: &str, done: u64) -> io::Result<()> {
         self.leash.check()?;
-        if self.reported.is_none_or(|then| then.elapsed() >= REPORT_PERIOD) {
-            self.reported = Some(Instant::now());
+        let hundredth = manifest::bytes(&self.holder.manifest) / 100;
+        let is_due = |(then, before): (Instant, u64)| {
+            then.elapsed() >= REPORT_PERIOD || done.abs_diff(before) > hundredth
+        };
+        if self.reported.is_none_or(is_due) {
+            self.reported = Some((Instant::now(), done));
             self.holder.update(|entry| {
                 entry.holding.set_stage(stage);
                 (entry.holding.peer, entry.holding.done_bytes) = (peer.into(), done);
