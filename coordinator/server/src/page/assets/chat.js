@@ -15,9 +15,10 @@ let chosen;
 let running = null;
 
 const model = () => (names.includes(chosen) ? chosen : names[0]);
+const isServed = ({ ready, state }) => ready > 0 && state !== "removing";
 
 export function chat({ models }) {
-  names = models.filter((it) => it.ready > 0).flatMap((it) => [it.name, ...it.aliases]);
+  names = models.filter(isServed).flatMap((it) => [it.name, ...it.aliases]);
   return view();
 }
 

@@ -55,9 +55,9 @@ function cell(it, isTabStop, isDense) {
 
 const onOrOff = ({ on }) => (on ? "on" : "off");
 
-function toneOf({ on, reason, dispatches }) {
+function toneOf({ on, reason, blamed, dispatches }) {
   if (on == null) return "idle";
-  if (!on) return reason.includes("blamed") ? "bad" : "idle";
+  if (!on) return blamed ? "bad" : "idle";
   if (reason !== DEFAULT) return "busy";
   return dispatches ? "good" : "idle";
 }

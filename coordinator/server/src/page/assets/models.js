@@ -1,7 +1,7 @@
 // The fleet's models: how many copies are ready, and how far along the rest are.
 
 import { h } from "./dom.js";
-import { byName, bytes, count, percent, some } from "./format.js";
+import { byName, bytes, count, number, percent, some } from "./format.js";
 import { MANY_NODES, empty, heading, meter, pill, toneOf } from "./widgets.js";
 
 export function models({ models }) {
@@ -16,28 +16,30 @@ export function models({ models }) {
 function model(it) {
   const about = [
     it.aliases.length > 0 && `also ${it.aliases.join(", ")}`,
-    it.source !== it.name && it.source,
+    it.next_aliases.length > 0 && `${it.next_aliases.join(", ")} once it is ready`,
+    it.source !== it.name && (it.source ?? "from the nodes' command lines"),
     it.bytes && bytes(it.bytes),
-    it.origin === "command-line" && "from the nodes' command lines",
+    it.context && `context of ${number(it.context)}`,
   ].filter(Boolean).join(" · ");
   const copies = it.nodes.toSorted((a, b) => byName(a.node, b.node));
   const ready = copies.filter((copy) => copy.state === "ready");
   const shown = ready.length > MANY_NODES ? copies.filter((copy) => !ready.includes(copy)) : copies;
   return h("li.model", { key: it.name },
     h("div", null, h("b", null, it.name), h("small", null, about)),
-    h("div", null, pill(it.state), " ", h("span.figure.dim", null, `${it.ready} of ${it.replicas}`)),
+    h("div.standing", null, pill(it.state), h("small.figure", null, `${it.ready} of ${it.replicas}`)),
     h("ul.replicas", null,
       shown.length < copies.length && h("li", null, `${count(ready.length, "node")} ready`),
       shown.map(replica)),
     reasons(it).map((reason) => h("p.why", null, reason)));
 }
 
-function replica({ node, state, done_bytes: done, total_bytes: total }) {
-  const isMoving = ["fetching", "copying"].includes(state) && total > 0;
+function replica({ node, state, relieved, done_bytes: done, total_bytes: total }) {
+  const isMoving = ["downloading", "copying"].includes(state) && total > 0;
   const progress = isMoving ? ` ${percent(done / total)}` : "";
   return h("li", { key: node, class: toneOf(state) },
     node,
     state !== "ready" && h("span.toned.figure", null, ` ${state}${progress}`),
+    relieved && h("span.dim", null, " being replaced"),
     isMoving && meter(done / total));
 }
 

@@ -93,24 +93,29 @@ function device({ device, sensors }) {
 }
 
 function load(running, waiting) {
-  const queue = waiting > 0 && h("small.toned.warn", null, ` +${number(waiting)} waiting`);
-  return h("span.figure.clip", null, number(running), h("small", null, " running"), queue);
+  return [
+    h("span.figure.clip", null, number(running), h("small", null, " running")),
+    waiting > 0 && h("small.toned.warn", null, `${number(waiting)} waiting`),
+  ];
 }
 
-function memory({ memory }) {
-  if (!memory?.total_bytes) return h("span.dim", null, NOTHING);
+function memory({ memory, sensors }) {
+  if (!memory?.total_bytes) {
+    const used = sensors?.memory_used_bytes;
+    return used ? h("span.figure", null, bytes(used)) : h("span.dim", null, NOTHING);
+  }
   const used = Math.max(0, memory.total_bytes - memory.free_bytes);
   return gauge(bytes(used), bytes(memory.total_bytes), used / memory.total_bytes);
 }
 
 function cache(used, room) {
   if (!room) return h("span.dim", null, NOTHING);
-  return gauge(percent(used / room), count(room, "token"), used / room);
+  return gauge(percent(used / room), count(room, "token"), used / room, used > 0.9 * room && "warn");
 }
 
-function gauge(part, whole, share) {
+function gauge(part, whole, share, tone) {
   const figures = h("span.figure.clip", null, part, h("small", null, ` of ${whole}`));
-  return [figures, meter(share, share > 0.9 ? "warn" : "busy")];
+  return [figures, meter(share, tone || "busy")];
 }
 
 function speed({ name }, { nodes, recent }, top) {
@@ -124,7 +129,7 @@ function speed({ name }, { nodes, recent }, top) {
     sparkline(tokens.slice(-SPARK_STEPS), SPARK_STEPS, top),
     h("div", null,
       h("span.figure", null, number(rate), h("small", null, " tok/s")),
-      h("small.second", null, gap ? `${millis(gap)} a token` : "idle")));
+      h("small.second", null, gap ? `${millis(gap)} a token` : rate ? NOTHING : "idle")));
 }
 
 function notes({ hold, models }) {

@@ -8,9 +8,9 @@ export const MANY_NODES = 12;
 
 const TONES = {
   good: "healthy ready done",
-  busy: "joining probation running qualifying fetching copying loading starting",
+  busy: "joining probation running qualifying downloading copying verifying loading starting",
   warn: "suspect quarantined paused short restarting",
-  bad: "lost conflict rolled_back refused unplaced failed",
+  bad: "lost conflict rolled_back refused unavailable failed",
 };
 
 /** For the state of a node, a model or a rollout. */
