@@ -29,8 +29,9 @@ fn cache_folder() -> Option<PathBuf> {
 }
 
 fn of_file(file: &Mapped, cache: Option<&Path>) -> Hash {
-    let entry =
-        cache.filter(|_| file.bytes.len() > PIECE).map(|cache| cache.join(file_stamp(&file.path, &file.metadata)));
+    let entry = cache
+        .filter(|_| file.bytes.len() > PIECE)
+        .map(|cache| cache.join(file_stamp(&file.path, &file.metadata)));
     let remembered = |entry: &PathBuf| Hash::from_hex(fs::read(entry).ok()?).ok();
     if let Some(hash) = entry.as_ref().and_then(remembered) {
         return hash;
