@@ -135,7 +135,7 @@ impl Membership {
                 continue;
             }
             if retry >= RETRY_WORTH_A_WARNING && last_reason.as_ref() != Some(&reason) {
-                warn!(?reason, "no link to the coordinator at {address}: trying until there is");
+                warn!(reason, "no link to the coordinator at {address}: trying until there is");
                 last_reason = Some(reason);
             }
             sleep(retry).await;

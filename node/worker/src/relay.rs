@@ -271,7 +271,7 @@ impl Supervisor {
             Errand::Drill(drill) => {
                 match drill {
                     Some(drill) => {
-                        warn!(model = ?self.chart.model, "a drill begins: {drill}");
+                        warn!(model = self.chart.model, "a drill begins: {drill}");
                         self.chart.add_drill(drill);
                     }
                     None => self.chart.clear_drills(),

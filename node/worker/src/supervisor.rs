@@ -238,7 +238,7 @@ impl Supervisor {
     }
 
     fn report_fault(&mut self, fault: &Fault) {
-        error!(model = ?self.chart.model, kind = ?fault.kind(), "{}: restarting", fault.detail);
+        error!(model = self.chart.model, kind = ?fault.kind(), "{}: restarting", fault.detail);
         self.restarting = true;
         self.publish_with(|status| crate::report::add_fault(status, fault));
     }
@@ -305,7 +305,7 @@ impl Supervisor {
             status.device = Some(convert::device(&ready));
         });
         if was_away {
-            info!(model = ?self.chart.model, context, plan = %ready.plan_hash, "loaded");
+            info!(model = self.chart.model, context, plan = %ready.plan_hash, "loaded");
         }
     }
 

@@ -77,7 +77,7 @@ impl Holder {
             is_news = entry.holding.setback.replace(setback.clone()).as_ref() != Some(setback);
         });
         if is_news {
-            warn!(model = ?self.name, "{}", setback.detail.replace(char::is_control, " "));
+            warn!(model = self.name, "{}", setback.detail.replace(char::is_control, " "));
         }
     }
 
@@ -200,7 +200,7 @@ impl Holder {
         tokio::select! {
             ending = leaving => {
                 let _ = supervisor.await;
-                info!(model = ?self.name, "unloaded");
+                info!(model = self.name, "unloaded");
                 Ok(ending)
             }
             ended = &mut supervisor => match ended {

@@ -227,7 +227,7 @@ impl Chart {
                 (Verdict::Unknown, remedy)
             }
         };
-        warn!(model = ?self.model, ?verdict, "incident {id} is closed: {remedy}");
+        warn!(model = self.model, ?verdict, "incident {id} is closed: {remedy}");
         self.close(verdict, remedy, |incident| {
             (incident.kernel, incident.request_id) = (kernel, request_id);
             incident.action = action.into();

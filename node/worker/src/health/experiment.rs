@@ -171,7 +171,7 @@ impl Supervisor {
             self.publish();
         }
         if let Some(fault) = fault {
-            warn!(model = ?self.chart.model, "in an experiment, {}", fault.detail);
+            warn!(model = self.chart.model, "in an experiment, {}", fault.detail);
             self.publish();
             self.starter.back_off = Duration::ZERO;
             self.restart().await?;

@@ -131,7 +131,7 @@ impl Subject for Loan<'_> {
             Ok(()) if is_over(supervisor) => Err(Halt::Changed),
             Ok(()) => Ok(Ok(supervisor.engine.session.take_run())),
             Err(Halt::Fault(finding)) if !finding.from_outside => {
-                warn!(model = ?supervisor.chart.model, "in qualifying, {}", finding.fault.detail);
+                warn!(model = supervisor.chart.model, "in qualifying, {}", finding.fault.detail);
                 supervisor.starter.back_off = Default::default();
                 supervisor.restart().await?;
                 Ok(Err(finding.fault.detail))

@@ -107,7 +107,7 @@ impl Supervisor {
                 self.check().await?;
             }
         }
-        info!(model = ?self.chart.model, "probation is over");
+        info!(model = self.chart.model, "probation is over");
         (self.chart.stage, self.chart.journal.strikes) = (Stage::Healthy, 0);
         self.chart.save();
         Ok(())
@@ -121,7 +121,7 @@ impl Supervisor {
             self.check().await?;
         }
         if self.lookout.pace.zip(self.lookout.too_slow).is_some_and(|(step, limit)| step > limit) {
-            warn!(model = ?self.chart.model, "it is still slow, and stays out");
+            warn!(model = self.chart.model, "it is still slow, and stays out");
             self.chart.journal.strikes += 1;
         } else {
             (self.chart.stage, self.chart.journal.out) = (Stage::Proving, None);
