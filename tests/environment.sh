@@ -100,7 +100,7 @@ lazaret_hasten_lavapipe() {
 }
 
 lazaret_use_etcd() {
-    lazaret_expose "$1" bin/etcd && export PATH=$1/exposed:$PATH
+    lazaret_expose "$1" bin/{etcd,etcdctl} && export PATH=$1/exposed:$PATH
 }
 
 lazaret_use_llama_server() {

@@ -43,6 +43,8 @@ class Pod:
         self.hostname = hostname
         self.hosts = network.folder / "hosts"
         self.variables: dict[str, str] = {}
+        if not self.hosts.exists():
+            self.hosts.write_text("127.0.0.1 localhost\n")
         with self.hosts.open("a") as hosts:
             print(self.machine.address, hostname, file=hosts)
         self.set(image_variables())

@@ -68,7 +68,7 @@ def test_the_helm_charts_pods_join_by_token_and_their_probes_follow_the_fleet(
     network: Network, tmp_path: Path
 ) -> None:
     values = tmp_path / "values.json"
-    settings = SMALL | {"model": [tiny_model()], "label": {"rack": 'b "2"'}}
+    settings = SMALL | {"model": [tiny_model()], "label": {"rack": "b/2"}}
     values.write_text(json.dumps({"node": {"settings": settings}}))
     objects = rendered("--values", values)
     secrets = {"lazaret-admin": {"key": f"{ADMIN_KEY}\n"}}
@@ -84,8 +84,9 @@ def test_the_helm_charts_pods_join_by_token_and_their_probes_follow_the_fleet(
     node = start("DaemonSet", "lazaret-node-all", "lazaret-node-all-x7k2p")
     eventually(lambda: node.probe("readiness") == coordinator.probe("readiness") == 200)
     [listed] = coordinator.report("nodes")
-    assert (listed["name"], listed["labels"]) == ("gpu-a", {"rack": 'b "2"'})
-    assert node.report("doctor")["verdict"] == "ok"
+    assert (listed["name"], listed["labels"]) == ("gpu-a", {"rack": "b/2"})
+    findings = node.report("doctor", "--config", "/etc/lazaret/lazaret.toml")["findings"]
+    assert [it for it in findings if it["verdict"] != "ok"] == []
 
     assert coordinator.process.stop(signal.SIGTERM) == 0
     eventually(lambda: node.probe("readiness") == 503)

@@ -16,7 +16,7 @@ import requests
 from etcd_cluster import Etcd
 from processes import PATIENCE_SECONDS, Launcher, Process, eventually, report, run, tiny_model
 
-PROMPT = "the marked prompt of a private person " * 3
+PROMPT = "the marked prompt of a private person " * 4
 
 
 def client(server: Process, key: str) -> openai.OpenAI:

@@ -271,8 +271,8 @@ def test_a_removed_model_finishes_its_stream_and_gives_back_its_memory(
     def remove(_: str) -> None:
         os.kill(engine, signal.SIGSTOP)
         fleet.command("models", "remove", MODEL)
-        eventually(lambda: fleet.engines() == before)
-        assert fleet.replicas(MODEL) == {"a": "unloading"}
+        assert fleet.model(MODEL)["state"] == "removing"
+        assert fleet.ask(PROMPT, model=MODEL).status == 404
         os.kill(engine, signal.SIGCONT)
 
     assert fleet.ask(PROMPT, remove, model=MODEL, max_tokens=1000).is_whole(1000)

@@ -1,8 +1,10 @@
 """Traces and metrics as a real OTLP receiver gets them, and logs as JSON."""
 
 import json
+import os
 import signal
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +59,16 @@ def test_one_trace_follows_a_request_from_its_caller_across_two_nodes(
     eventually(lambda: any(it.startswith("1 passed") for it in audits()))
     fleet.command("nodes", "drain", "b")
     fleet.command("drill", "a", "device-lost", "--past-depth", str(prompt_tokens + TOKENS // 2))
-    fleet.command("nodes", "release", "b")
-    # Idle nodes take turns at prompts that neither has cached.
-    traces = (f"{number:032x}" for number in range(1, 20))
-    trace = next(it for it in traces if complete(client, it).headers["x-lazaret-node"] == "a")
+    # The request is held on a until b is there to take it over.
+    engine, trace = fleet.node("a")["engine_pid"], f"{1:032x}"
+    with ThreadPoolExecutor() as pool:
+        os.kill(engine, signal.SIGSTOP)
+        answer = pool.submit(complete, client, trace)
+        eventually(lambda: fleet.node("a")["requests"])
+        fleet.command("nodes", "release", "b")
+        eventually(lambda: fleet.node("b")["state"] == "healthy")
+        os.kill(engine, signal.SIGCONT)
+    assert answer.result().headers["x-lazaret-node"] == "a"
     # Each sends what it has left as it stops.
     assert [it.stop() for it in [fleet.coordinator, *fleet.nodes.values()]] == [0, 0, 0]
 
@@ -74,7 +82,8 @@ def test_one_trace_follows_a_request_from_its_caller_across_two_nodes(
     assert (request.service, request.name) == ("lazaret-coordinator", "POST /v1/completions")
     assert request.attributes["gen_ai.usage.output_tokens"] == str(TOKENS)
     assert request.events == {"failover": {"model": "m", "node": "a", "reason": "device-lost"}}
-    tries = children(request.id)
+    preparing, *tries = children(request.id)
+    assert preparing.name == "prepare"
     calls = [call for it in tries for call in children(it.id)]
     for side in (tries, calls):
         seen = [(it.name, it.attributes["lazaret.node"], it.has_failed) for it in side]
@@ -89,12 +98,12 @@ def test_one_trace_follows_a_request_from_its_caller_across_two_nodes(
         assert [it.has_failed for it in phases] == [False, False, call.has_failed]
     assert not request.has_failed
     # Neither the request that its caller did not sample, nor audits, nor canaries, made any.
-    assert {int(span.trace, 16) for span in spans} == set(range(1, int(trace, 16) + 1))
+    assert {span.trace for span in spans} == {trace}
 
     (point,) = receiver.latest_metrics()["gen_ai.server.time_per_output_token"]["histogram"][
         "data_points"
     ]
-    assert int(point["count"]) == int(trace, 16) + 1 and point["explicit_bounds"][0] < 0.001
+    assert int(point["count"]) == 2 and point["explicit_bounds"][0] < 0.001
 
     log = capfd.readouterr().err
     lines = [json.loads(line) for line in log.splitlines()]

@@ -36,6 +36,10 @@ def builds(folder: Path) -> tuple[Build, Build]:
     return Build(old), Build(str(new), tuple(f"--kernel={kernel}=off" for kernel in off))
 
 
+def is_checked(checks: dict[str, str]) -> bool:
+    return all(checks[it].startswith(("passed", "not needed")) for it in ("canaries", "reference"))
+
+
 class Balancer(Fleet):
     """Clients' one address. Like a real one, it sends a coordinator nothing while it is taken out,
     leaves it the answers that it has begun, and tries nothing twice."""
@@ -120,8 +124,7 @@ def test_a_new_build_rolls_through_a_fleet_on_etcd_and_back_with_no_failure_and_
 
         def checked_hashes() -> set[str]:
             """Waits until every node has been through the checks that could find it at fault."""
-            for check in ("canaries", "reference"):
-                eventually(lambda it=check: all("passed" in m["checks"][it] for m in models()))
+            eventually(lambda: all(is_checked(model["checks"]) for model in models()))
             return {model["plan_hash"] for model in models()}
 
         with balancer.under_load(4) as answers:

@@ -80,7 +80,7 @@ def test_incidents_and_rollouts_are_told_in_order_through_failures_and_a_restart
     # A refusal holds up nothing. And by this post, the one before it has been noted in the store.
     fleet.wait_until_healthy()
     hook.statuses += [400, *[503] * 100]
-    started = fleet.command("rollout", "start", "rope_store=off", "--soak", "100000")
+    [started] = fleet.command("rollout", "start", "rope_store=off", "--soak", "100000")
     eventually(lambda: len(hook.posts) > len(told))
     fleet.command("rollout", "abort")
     eventually(lambda: hook.posts[-1][0] == 503)

@@ -308,9 +308,11 @@ def finish_gguf(writer: GGUFWriter) -> None:
 
 def write_all(out: Path) -> None:
     vocab = {text: number for number, text in enumerate(bytes_to_unicode().values())}
+    bytewise = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    model = {"type": "BPE", "vocab": vocab, "merges": []}
+    tokenizer = {"model": model, "pre_tokenizer": bytewise, "decoder": bytewise}
     for name, case in CASES.items():
         write_folder(case, out / name)
-        tokenizer = {"model": {"type": "BPE", "vocab": vocab, "merges": []}}
         (out / name / "tokenizer.json").write_text(json.dumps(tokenizer))
         writer = start_gguf(case, out / f"{name}.gguf")
         add_tokenizer(writer, case.config["vocab_size"])

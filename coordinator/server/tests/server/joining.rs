@@ -95,7 +95,7 @@ async fn the_operator_sees_kernels_that_are_off_and_a_nodes_text_stays_text() {
     let nodes = tokio::task::spawn_blocking(move || client.nodes()).await.unwrap().unwrap();
     assert_eq!((nodes[0].engine_pid, nodes[0].kernels["decode_split"].on), (Some(42), false));
     let table = nodes_table(&nodes);
-    assert!(table.contains("decode_split (pinned)") && !table.contains('\x1b'), "{table}");
+    assert!(table.contains("decode_split off (pinned)") && !table.contains('\x1b'), "{table}");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use axum::body::Body;
 use axum::http::Request;
+use lazaret_proto::Standing;
 use lazaret_server::{Config, Coordinator, Data, StartError};
 use serde_json::{Value, json};
 
@@ -178,6 +179,7 @@ async fn no_salt_that_a_client_asks_for_leads_into_another_keys_cache() {
 async fn a_key_with_audits_off_is_never_run_again_and_an_audit_counts_in_no_usage() {
     let server = Server::with(|config| config.audit_share = 1.0).await;
     let mut node = Puppet::ready(&server, "a").await;
+    node.stand(Standing::Healthy, Vec::new());
     let root = Holder::first(&server).await;
     let private = root.create(json!({ "name": "private", "audits": false })).await;
     let mut last = Default::default();
@@ -193,10 +195,10 @@ async fn a_key_with_audits_off_is_never_run_again_and_an_audit_counts_in_no_usag
     assert_eq!((audit.method, &audit.request.request_id), ("replay", &last));
     audit.say("abc").finish();
     drop(audit);
-    let passed = async || {
-        root.get("/admin/v1/nodes").await.json().await[0]["models"][0]["audits_passed"].clone()
+    let audits = async || {
+        root.get("/admin/v1/nodes").await.json().await[0]["models"][0]["checks"]["audits"].clone()
     };
-    soon(async { while passed().await != 1 {} }).await;
+    soon(async { while audits().await != "1 passed, against itself" {} }).await;
     let usage = &root.report("root").await["usage"];
     assert_eq!(
         [&usage["requests"], &usage["prompt_tokens"], &usage["completion_tokens"]],
