@@ -51,7 +51,7 @@ DEPTHS = [
     4300,
 ]
 DEPTHS += [4800, 8100, 8200, 16384, 32768]
-STREAMS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 32, 33, 48, 49, 64]
+STREAMS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 32, 33, 40, 41, 48, 49, 56, 57, 64]
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def portable(programs: Programs, model: Model) -> Figures:
 
 def streams(programs: Programs, model: Model) -> Figures:
     """Decode of many streams in the engine, each after a prompt of 128 tokens."""
-    ours = programs.bench(model, f"-p 0 -n 128 -d 128 -r 1 --streams {','.join(map(str, STREAMS))}")
+    ours = programs.bench(model, f"-p 0 -n 128 -d 128 -r 3 --streams {','.join(map(str, STREAMS))}")
     command = [programs.llama / "llama-batched-bench", "-m", model.path]
     options = "-fa on -c 16384 -npp 128 -ntg 128 -npl 8,32,8,32 --output-format jsonl"
     rows = [json.loads(row) for row in output_of(command, options).splitlines() if row[:1] == "{"]

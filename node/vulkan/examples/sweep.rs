@@ -7,7 +7,7 @@
 //! ```
 //!
 //! `tgN@D` is a decode step of N streams at depth D, and `ppN@D` a prompt step of N rows. `sampled`
-//! draws with top-p instead of greedily.
+//! draws with top-p instead of greedily. The cache holds `SWEEP_TOKENS` tokens, by default 16,384.
 
 use std::error::Error;
 use std::path::Path;
@@ -34,8 +34,10 @@ fn main() -> Result<()> {
     let graph = Model::open(Path::new(&path), &LoadOptions::default())?.graph;
     let index = devices()?.first().ok_or("there is no GPU")?.index;
     let started = Instant::now();
+    let tokens = std::env::var("SWEEP_TOKENS").map_or(Ok(16_384), |tokens| tokens.parse())?;
+    let kv = KvRequest { context: None, tokens: Some(tokens) };
     let backend =
-        VulkanBackend::open(graph.clone(), &VulkanOptions { index, ..Default::default() })?;
+        VulkanBackend::open(graph.clone(), &VulkanOptions { index, kv, ..Default::default() })?;
     println!("== {path} on {}, loaded in {:.2?}", backend.device().name, started.elapsed());
     let mut sweep = Sweep { backend, vocab: graph.vocab as u64, sampling: Sampling::GREEDY };
     sweep.fill_cache()?;
@@ -119,8 +121,7 @@ impl Sweep {
     fn fill_cache(&mut self) -> Result<()> {
         let Limits { capacity, prompt_rows, .. } = self.backend.limits();
         let pages = prompt_rows / PAGE_TOKENS;
-        let wanted = std::env::var("SWEEP_TOKENS").map_or(Ok(8192), |tokens| tokens.parse())?;
-        for stream in 0..capacity.pages.min(wanted / PAGE_TOKENS) / pages {
+        for stream in 0..capacity.pages / pages {
             let span = Span {
                 slot: Slot(0),
                 want: Want::Nothing,

@@ -47,6 +47,8 @@ pub(crate) struct Tuning {
     /// Pairs of tiles and rows, by rising tiles. A quantised dense product of at least so many tiles
     /// runs on matrix units from so many rows.
     pub matrix_rows: Vec<[usize; 2]>,
+    /// The same for types with two scales to a block, which take two products there.
+    pub half_scale_rows: Vec<[usize; 2]>,
     /// There a workgroup has eight teams, or four if that starts this many threads.
     pub chain_threads: usize,
     /// Its most rows.
@@ -54,6 +56,9 @@ pub(crate) struct Tuning {
     /// The blocks that a thread has on their way, for one fragment of rows, for two, and so on.
     /// After these, one.
     pub matrix_ahead: Vec<usize>,
+    /// The same for a product that gives each core `long_waves` tiles or more.
+    pub long_ahead: Vec<usize>,
+    pub long_waves: usize,
     /// For choosing a workgroup's rows: the device's cores, and the rows that cost as much as unpacking.
     pub cores: usize,
     pub unpack_tokens: usize,
@@ -112,8 +117,9 @@ impl Tuning {
             at_once: 4,
             ahead: 2,
             batch_ahead: 1,
-            // 4 and 16 were both an eighth slower at 32 streams of the 0.6B.
-            tokens: 8,
+            // 4 and 16 were both an eighth slower at 32 streams of the 0.6B. Two more than 8 keep
+            // the rows in four shares up to 40, so the 33rd stream adds no pass over the weights.
+            tokens: 10,
             expert_tokens: 4,
             // Sorting wins from about here. At 32 rows it is a third faster.
             unsorted_rows: 4,
@@ -122,13 +128,20 @@ impl Tuning {
             // Few tiles leave most cores idle, where threads can share a tile among several. Many
             // keep memory busy on threads until a fragment is full.
             matrix_rows: vec![[0, 17], [40, 4], [256, 8]],
-            // Always eight. Four sum twice the runs each: a step was up to 16% slower.
+            // With twice the products to a block, matrix units need more rows to pay.
+            half_scale_rows: vec![[0, 41], [40, 9], [256, 17]],
+            // Always eight. Four sum twice the runs each: a step was up to 16% slower. Four for the
+            // widest products alone gained 2% at 32 streams, lost 3% at 64, and made steeper steps.
             chain_threads: 10_000_000,
             // Eight fragments just fit in the registers.
             matrix_tokens: 64,
-            // Two blocks for two fragments let a core hold two workgroups, which three fragments
-            // cannot. The 4B was then about 5% faster at 16 streams, and fell by 13% at the 17th.
-            matrix_ahead: vec![4, 4, 2],
+            // Two blocks for two fragments let a core hold two workgroups. On the 4B, one block was
+            // 7% slower at 16 streams, and four for three fragments 6% slower at 17.
+            matrix_ahead: vec![4, 2, 2],
+            // One block for two fragments costs the 4B 3% at 9 to 16 streams. With two, its total
+            // falls by over 10% at the 17th, whose third fragment leaves a core one workgroup.
+            long_ahead: vec![2, 1, 2, 2, 2, 2],
+            long_waves: 2,
             cores: 132,
             unpack_tokens: 24,
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
@@ -189,6 +202,7 @@ impl Tuning {
             unsorted_rows: 2,
             iq4_copies: 4,
             matrix_rows: vec![[0, 8]],
+            half_scale_rows: vec![[0, 8]],
             chain_threads: 3000,
             matrix_tokens: 16,
             matrix_ahead: vec![2],
@@ -227,9 +241,11 @@ impl Tuning {
             self.batch_ahead,
             self.split_groups,
             self.cores,
+            self.long_waves,
             self.unpack_tokens,
         ];
-        let powers = [self.tokens, self.expert_tokens, self.iq4_copies, self.flash_subgroups];
+        let powers = [self.expert_tokens, self.iq4_copies, self.flash_subgroups];
+        let aheads = self.matrix_ahead.iter().chain(&self.long_ahead);
         let threads = [self.split_threads, self.merge_threads, self.pack_threads];
         let whole = |&[rows, columns, depth, own_rows, own_columns]: &Tile| {
             [rows, columns, depth, own_rows, own_columns]
@@ -243,9 +259,10 @@ impl Tuning {
             (counts.iter().all(|n| (1..=1 << 20).contains(n)), "counts are from 1 to 2^20"),
             ((1..=4096).contains(&self.prompt_rows), "prompt_rows is from 1 to 4096"),
             (
-                powers.iter().chain(&self.matrix_ahead).all(|n| n.is_power_of_two() && *n <= 32),
-                "tokens, copies, subgroups and matrix_ahead are powers of two, up to 32",
+                powers.iter().chain(aheads).all(|n| n.is_power_of_two() && *n <= 32),
+                "expert_tokens, copies, subgroups and blocks ahead are powers of two, up to 32",
             ),
+            ((1..=32).contains(&self.tokens), "tokens is from 1 to 32"),
             ([8, 16, 32, 64].contains(&self.matrix_tokens), "matrix_tokens is 8, 16, 32 or 64"),
             (
                 threads.iter().all(|n| [64, 128, 256, 512, 1024].contains(n)),

@@ -65,9 +65,10 @@ impl Lowering<'_> {
 
     /// Whether some product of these rows might run on the device's int8 matrix units.
     pub(super) fn suits_matrices(&self) -> bool {
-        let target = self.context.target;
+        let (target, tuning) = (self.context.target, &self.context.target.tuning);
         target.capabilities.integer_matrices.is_some()
-            && target.tuning.matrix_rows.iter().any(|&[_, rows]| self.rows >= rows)
+            && (tuning.matrix_rows.iter().chain(&tuning.half_scale_rows))
+                .any(|&[_, rows]| self.rows >= rows)
     }
 
     /// Sets up a shader that includes `matvec.glsl`, with the grid's x over the batch.
@@ -126,7 +127,9 @@ impl Lowering<'_> {
             (self.context.target.capabilities, &self.context.target.tuning);
         let [m, n, k] = capabilities.integer_matrices?;
         let kinds = || products.iter().map(|product| self.format(product.weight).kind);
-        let [_, fewest] = tuning.matrix_rows.iter().rfind(|&&[tiles, _]| y >= tiles)?;
+        let factors = kinds().map(factors_of).max()?;
+        let thresholds = if factors == 4 { &tuning.half_scale_rows } else { &tuning.matrix_rows };
+        let [_, fewest] = thresholds.iter().rfind(|&&[tiles, _]| y >= tiles)?;
         let suits = self.rows >= *fewest
             && !self.is_routed(&products[0])
             && share.lanes == TILE_ROWS
@@ -135,15 +138,20 @@ impl Lowering<'_> {
         if !suits {
             return None;
         }
-        let factors = kinds().map(factors_of).max()?;
         let (subgroup, threads) = (capabilities.subgroup, order.chain_teams * TILE_ROWS);
         let chain_blocks = order.chain_runs * order.run_blocks;
+        let is_long = y >= tuning.long_waves * tuning.cores;
+        let aheads = if is_long { &tuning.long_ahead } else { &tuning.matrix_ahead };
+        // Each type has a loop of its own.
+        let loops = if kinds().all(|kind| Some(kind) == kinds().next()) { 1 } else { 2 };
         let ahead = |tokens: usize| {
-            let most = tuning.matrix_ahead.get(tokens / n - 1).copied().unwrap_or(1);
+            let most = aheads.get(tokens / n - 1).map_or(1, |most| most.div_ceil(loops));
             halving(most).find(|&ahead| chain_blocks.is_multiple_of(ahead)).unwrap_or(1)
         };
         let input_blocks = |tokens: usize| (subgroup / tokens).clamp(1, ahead(tokens));
-        let shared_tokens = |tokens: usize| tokens.min(subgroup.max(n));
+        // Sums are joined in even shares, which leaves the most room for copies of the IQ4 table.
+        let shared_tokens =
+            |tokens: usize| tokens.div_ceil(tokens.div_ceil(subgroup.max(n))).next_multiple_of(n);
         let fits = |&(tokens, copies): &(usize, usize)| {
             let entries = input_blocks(tokens) * tokens;
             let stage = ((subgroup + entries) * 48).max(shared_tokens(tokens) * (subgroup + 4) * 4);
@@ -192,8 +200,8 @@ impl Lowering<'_> {
         let ranks = if sorted { 1 } else { share.ranks };
         let most_tokens = match (self.is_routed(first), sorted) {
             // Fewer tokens to a workgroup, until there are enough workgroups.
-            (false, _) => halving(tuning.tokens.min(self.rows.next_power_of_two()))
-                .find(|tokens| y * self.rows / tokens >= tuning.groups)
+            (false, _) => halving(self.rows)
+                .find(|&tokens| tokens <= tuning.tokens && y * self.rows / tokens >= tuning.groups)
                 .unwrap_or(1),
             (true, true) => tuning.expert_tokens,
             (true, false) => 1,
@@ -213,7 +221,8 @@ impl Lowering<'_> {
                 y * (self.rows * self.context.graph.vectors_per_row(first.out)).div_ceil(tokens);
             let spare =
                 if tokens > 1 { workgroups * runs * share.lanes / tuning.batch_threads } else { 1 };
-            spare.clamp(1, (runs / tokens.max(tuning.min_teams)).max(1))
+            // Past eight tokens, a team for each run would leave no shared memory for its inputs.
+            spare.max(tokens.div_ceil(8)).clamp(1, (runs / tokens.max(tuning.min_teams)).max(1))
         };
         let threads = |tokens: usize| {
             (share.lanes * (ranks * runs.div_ceil(team_runs(tokens))).max(tokens))
