@@ -161,7 +161,8 @@ impl Settings {
         };
 
         let file = self.file.as_ref();
-        let sources: [&dyn Fn(&Setting) -> Option<Given>; 3] = [
+        type Source<'a> = &'a dyn Fn(&Setting) -> Option<Given>;
+        let sources: [Source; 3] = [
             &|setting| variables.give(setting),
             &|setting| file?.give(Some(table?), setting),
             &|setting| file?.give(None, setting),

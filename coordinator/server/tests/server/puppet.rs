@@ -134,7 +134,6 @@ impl Puppet {
             models: vec![self.model.clone()],
             sensors: self.sensors,
             depot: self.depot.clone(),
-            ..Default::default()
         }));
         self.link.as_ref().unwrap().0.send(NodeMessage { body }).unwrap();
     }
