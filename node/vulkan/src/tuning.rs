@@ -147,7 +147,9 @@ impl Tuning {
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
             split_groups: 1024,
             split_threads: 256,
-            // For two heads the matrix units were 5% slower at depth 4,800, and for four 3% faster.
+            // For two heads the matrix units were 1% slower at depth 4,800, and for four 3% faster.
+            // With 128 threads and 512 groups as well, two heads were 4% faster there, and no 100
+            // tokens cost 2%. That has yet to be measured on the larger models and on batches.
             matrix_group: 4,
             merge_threads: 256,
             shared_merge_rows: 4,
