@@ -44,7 +44,9 @@ def test_drift_raises_no_error_and_is_blamed_all_the_same(lazaret: Launcher, nod
     assert fleet.kernels_off("a") == {"decode_split"}
 
     show = ["incidents", "show", incident["id"], "--url", fleet.address]
-    served = fleet.command(*show[:3])["requests_since_check"]
+    whole = fleet.command(*show[:3])
+    # If an audit caught it, the fault's own description names that request.
+    served = [it for it in whole["requests_since_check"] if it not in whole["detail"]]
     text, bundle = run(*show).stdout, run(*show, "--bundle").stdout
     for part in ["kernel: decode_split", "Timeline", "Experiments", "Evidence", "Remedy", "To do"]:
         assert part in text and part in bundle
