@@ -12,6 +12,8 @@ const FINEST_STEP: usize = 32;
 const MARKS_AN_OCTAVE: usize = 8;
 /// Marks in each of the index's two generations.
 const GENERATION: usize = 1 << 16;
+/// The fewest marks that are worth looking through for those that no cache has any more.
+const FIRST_SWEEP: usize = 1 << 10;
 /// A prefix that more nodes than this have is easy to find anyway.
 const MOST_HOLDERS: usize = 32;
 
@@ -37,6 +39,7 @@ pub(crate) struct Odometer {
 pub(crate) struct PrefixIndex {
     young: BTreeMap<u64, Vec<(NodeName, Odometer)>>,
     old: BTreeMap<u64, Vec<(NodeName, Odometer)>>,
+    marks_after_sweep: usize,
 }
 
 impl Prefix {
@@ -88,16 +91,55 @@ impl PrefixIndex {
             holders.push((node.clone(), now));
         }
     }
+
+    /// Forgets what has left its node's cache, each time the index has doubled. So its size follows
+    /// that of the fleet's caches, and not the number of requests.
+    pub fn sweep(&mut self, is_kept: impl Fn(&NodeName, &Odometer) -> bool) {
+        if self.marks() < FIRST_SWEEP.max(2 * self.marks_after_sweep) {
+            return;
+        }
+        for generation in [&mut self.young, &mut self.old] {
+            generation.retain(|_, holders| {
+                holders.retain(|(node, then)| is_kept(node, then));
+                !holders.is_empty()
+            });
+        }
+        self.marks_after_sweep = self.marks();
+    }
+
+    fn marks(&self) -> usize {
+        self.young.len() + self.old.len()
+    }
 }
 
 impl Berth {
     /// The longest of the prefixes that it was sent which should still be in its cache.
     pub(crate) fn longest_kept(&self, marks: &[(u32, Odometer)]) -> u32 {
-        let is_kept = |then: &Odometer| {
-            then.epoch == self.cache.epoch
-                && self.cache.tokens_written.saturating_sub(then.tokens_written)
-                    < self.replica.kv_tokens
-        };
-        marks.iter().rfind(|(_, then)| is_kept(then)).map_or(0, |(tokens, _)| *tokens)
+        marks.iter().rfind(|(_, then)| self.has_kept(then)).map_or(0, |(tokens, _)| *tokens)
+    }
+
+    pub(crate) fn has_kept(&self, then: &Odometer) -> bool {
+        let written_since = self.cache.tokens_written.saturating_sub(then.tokens_written);
+        then.epoch == self.cache.epoch && written_since < self.replica.kv_tokens
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_keeps_what_caches_hold_and_little_else() {
+        let [busy, idle] = ["busy", "idle"].map(|name| name.parse::<NodeName>().unwrap());
+        let prefix = |first: u64| Prefix::new("", &[first as u32; 64]);
+        let mut index = PrefixIndex::default();
+        index.note(&prefix(0), &idle, Odometer::default());
+        for now in 1..=10_000 {
+            index.note(&prefix(now), &busy, Odometer { epoch: 0, tokens_written: now });
+            index.sweep(|node, then| *node == idle || now - then.tokens_written < 100);
+            assert!(index.marks() <= FIRST_SWEEP);
+        }
+        assert_eq!(index.holders(&prefix(0))[&idle].len(), 2);
+        assert_eq!(index.holders(&prefix(9901))[&busy].len(), 2);
     }
 }

@@ -87,6 +87,9 @@ impl Fleet {
         let is_alone = matches!(leave, Leave::Alone(_));
         let (_presence, proof_at) = self.cases.enter(demand.identity, &name, is_alone);
         let (plan, context) = (berth.replica.plan.clone(), berth.replica.context);
+        self.prefixes.sweep(|name, then| {
+            self.nodes.get(name).is_some_and(|node| node.berths.iter().any(|it| it.has_kept(then)))
+        });
         Ok(Placement { node: name, plan, context, slot, is_alone, proof_at, _presence })
     }
 

@@ -102,6 +102,22 @@ fn a_prefix_that_later_prompts_have_pushed_out_draws_nothing() {
 }
 
 #[test]
+fn a_prefix_outlasts_any_number_of_prompts_on_other_nodes() {
+    let mut fleet = Fleet::default();
+    let links = ["a", "b", "c"].map(|name| add(&mut fleet, name, roomy()));
+    let home = send(&mut fleet, "", &[0; 4000]).node;
+    let (like, passed_over) = (replica(), std::slice::from_ref(&home));
+    for first in 1..200 {
+        let prefix = &Prefix::new("", &[first; 4000]);
+        fleet.place(Demand { prefix, tokens: 4000, passed_over, ..demand(&like) }).unwrap();
+    }
+    // Now the others have been longer without work.
+    let others: Vec<_> = links.into_iter().map(|it| it.node).filter(|it| *it != home).collect();
+    fleet.place(Demand { passed_over: &others, ..demand(&like) }).unwrap();
+    assert_eq!(send(&mut fleet, "", &[0; 4000]).node, home);
+}
+
+#[test]
 fn a_hot_prefix_spreads_before_its_node_is_full() {
     let mut fleet = Fleet::default();
     drop(["a", "b", "c"].map(|name| add(&mut fleet, name, roomy())));
