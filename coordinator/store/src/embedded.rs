@@ -19,7 +19,7 @@ const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entri
 /// Kept apart from the entries, so that deleting the newest does not hand its revision out again.
 const LATEST: TableDefinition<(), u64> = TableDefinition::new("latest_revision");
 /// The coordinator has every record in memory already.
-const CACHE_BYTES: usize = 4 << 20;
+const CACHE_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
 pub struct Embedded(Arc<Inner>);

@@ -21,6 +21,7 @@ pub(super) struct Archive {
 }
 
 struct File {
+    /// Once the store has this revision, the lists of requests, which are most of it, are there alone.
     report: Arc<IncidentReport>,
     stored_revision: Option<u64>,
     arrival: u64,
@@ -61,7 +62,7 @@ impl Archive {
         let (mut closed, mut outcome) = (Vec::new(), Ok(()));
         for (key, _) in view.keys(INCIDENTS).filter(|(key, at)| before.revision(key) != Some(*at)) {
             match view.get(key) {
-                Ok(stored) => closed.extend(stored.and_then(|report| self.adopt_one(report))),
+                Ok(stored) => closed.extend(stored.and_then(|it| self.adopt_one(it, before))),
                 Err(error) => outcome = Err(error),
             }
         }
@@ -72,8 +73,17 @@ impl Archive {
         (closed, outcome)
     }
 
+    /// It may lack its lists of requests.
     pub fn get(&self, id: &str) -> Option<&IncidentReport> {
         self.files.get(id).map(|file| &*file.report)
+    }
+
+    /// With its lists of requests. `view` is the one that was adopted last.
+    pub fn whole(&self, id: &str, view: &View) -> Option<IncidentReport> {
+        let File { report, stored_revision, .. } = self.files.get(id)?;
+        let stored =
+            (*stored_revision == Some(report.revision)).then(|| view.get(&key(id)).ok()?);
+        stored.flatten().or_else(|| Some(IncidentReport::clone(report)))
     }
 
     /// Newest first.
@@ -94,11 +104,21 @@ impl Archive {
         by_arrival.into_values().collect()
     }
 
-    fn adopt_one(&mut self, stored: IncidentReport) -> Option<(NodeName, Closing)> {
+    fn adopt_one(&mut self, stored: IncidentReport, before: &View) -> Option<(NodeName, Closing)> {
         let (id, revision) = (stored.summary.id.clone(), stored.revision);
-        let is_ahead =
-            self.get(&id).is_some_and(|it| is_behind(&stored, &it.summary.node, it.revision));
-        let closing = if is_ahead { None } else { self.insert(stored) };
+        let known = self.whole(&id, before);
+        let closing = match known.filter(|it| is_behind(&stored, &it.summary.node, it.revision)) {
+            // It has yet to be stored, or to be stored again after the store went back.
+            Some(ahead) => {
+                self.files.entry(id.clone()).and_modify(|file| file.report = Arc::new(ahead));
+                None
+            }
+            None => self.insert(IncidentReport {
+                requests_running: Vec::new(),
+                requests_since_check: Vec::new(),
+                ..stored
+            }),
+        };
         self.files.entry(id).and_modify(|file| file.stored_revision = Some(revision));
         closing
     }

@@ -43,12 +43,12 @@ impl Roster {
 
     pub fn incident(&self, id: &str) -> Option<IncidentReport> {
         let state = self.lock();
-        let report = state.archive.get(id)?;
+        let report = state.archive.whole(id, &state.records)?;
         let (class, summary) = (DeviceClass(report.device_class.clone()), &report.summary);
         let off_for_class = (state.fleet.rules(&class)).any(|rule| {
             rule.model == summary.model && Some(&rule.kernel) == summary.kernel.as_ref()
         });
-        Some(IncidentReport { off_for_class, ..report.clone() })
+        Some(IncidentReport { off_for_class, ..report })
     }
 }
 
