@@ -106,8 +106,8 @@ impl Archive {
 
     fn adopt_one(&mut self, stored: IncidentReport, before: &View) -> Option<(NodeName, Closing)> {
         let (id, revision) = (stored.summary.id.clone(), stored.revision);
-        let known = self.whole(&id, before);
-        let closing = match known.filter(|it| is_behind(&stored, &it.summary.node, it.revision)) {
+        let ahead = self.get(&id).filter(|it| is_behind(&stored, &it.summary.node, it.revision));
+        let closing = match ahead.and_then(|_| self.whole(&id, before)) {
             // It has yet to be stored, or to be stored again after the store went back.
             Some(ahead) => {
                 self.files.entry(id.clone()).and_modify(|file| file.report = Arc::new(ahead));
