@@ -166,7 +166,8 @@ impl<'a> Law<'a> {
         all.max_by_key(|rule| (rule.selector.narrowness(), !rule.is_on()))
     }
 
-    fn class_blame(&self, site: &Site, kernel: &str) -> Option<&'a Blame> {
+    /// The blame that has a kernel off for this site's class, unless it is lifted here.
+    pub fn class_blame(&self, site: &Site, kernel: &str) -> Option<&'a Blame> {
         let blame = self
             .blames
             .iter()

@@ -45,8 +45,13 @@ impl Roster {
         let state = self.lock();
         let report = state.archive.whole(id, &state.records)?;
         let (class, summary) = (DeviceClass(report.device_class.clone()), &report.summary);
-        let off_for_class = (state.fleet.rules(&class)).any(|rule| {
+        let rule = (state.fleet.rules(&class)).find(|rule| {
             rule.model == summary.model && Some(&rule.kernel) == summary.kernel.as_ref()
+        });
+        let off_for_class = rule.is_some_and(|rule| {
+            (state.sightings().iter())
+                .filter(|seen| seen.site.class == class && seen.site.model == rule.model)
+                .all(|seen| state.law().class_blame(&seen.site, &rule.kernel).is_some())
         });
         Some(IncidentReport { off_for_class, ..report })
     }

@@ -11,9 +11,9 @@ use crate::puppet::Puppet;
 const KERNEL: &str = "decode_split";
 
 /// It waits for nodes that the test has yet to move, so it runs beside the test.
-fn set_off(server: &Server, kernel: &str, engine: Option<Engine>) -> JoinHandle<()> {
+pub fn set(server: &Server, kernel: &str, on: bool, engine: Option<Engine>) -> JoinHandle<()> {
     let selector = Selector { engine, ..Selector::default() };
-    let action = Action::Set { kernel: kernel.into(), on: false, selector };
+    let action = Action::Set { kernel: kernel.into(), on, selector };
     let amendment = Amendment { action, author: Author::default(), dry_run: false };
     let client = lazaret_server::operator::Client::new(&server.url);
     tokio::task::spawn_blocking(move || drop(client.amend_flags(&amendment).unwrap()))
@@ -40,7 +40,7 @@ fn obey(node: &mut Puppet, orders: &Orders) {
 #[tokio::test]
 async fn a_new_node_gets_no_request_until_it_has_the_fleets_flags() {
     let server = Server::start().await;
-    set_off(&server, KERNEL, None).await.unwrap();
+    set(&server, KERNEL, false, None).await.unwrap();
     let mut node = joined(&server, "a", "native").await;
     let orders = node.is_ordered(|orders| !orders.rules.is_empty()).await;
     assert_eq!(server.chat(json!({})).await.unwrap().status, 503);
@@ -53,7 +53,7 @@ async fn a_new_node_gets_no_request_until_it_has_the_fleets_flags() {
 #[tokio::test]
 async fn a_model_that_is_loaded_again_waits_for_the_fleets_flags_again() {
     let server = Server::start().await;
-    set_off(&server, KERNEL, None).await.unwrap();
+    set(&server, KERNEL, false, None).await.unwrap();
     let mut node = joined(&server, "a", "native").await;
     let (unbriefed, orders) = (node.model.clone(), node.is_ordered(|it| it.generation > 0).await);
     obey(&mut node, &orders);
@@ -75,9 +75,9 @@ async fn nodes_that_a_change_restarts_get_it_one_at_a_time() {
         server.shows(name, "/state", "healthy").await;
     }
     let [a, b, c] = &mut nodes[..] else { unreachable!() };
-    let first = set_off(&server, "any_substring", Some(Engine::LlamaServer));
+    let first = set(&server, "any_substring", false, Some(Engine::LlamaServer));
     a.is_ordered(|orders| orders.generation == 1).await;
-    let second = set_off(&server, "another", Some(Engine::LlamaServer));
+    let second = set(&server, "another", false, Some(Engine::LlamaServer));
     let orders = a.is_ordered(|orders| orders.generation == 2).await;
     obey(a, &orders);
 

@@ -1,4 +1,4 @@
-use lazaret_proto::{Incident, Moment, Standing, Verdict};
+use lazaret_proto::{Incident, Kernel, Moment, Standing, Verdict};
 use lazaret_server::Data;
 use lazaret_server::operator::{Drill, incident_bundle, incident_text, incidents_table};
 use serde_json::json;
@@ -47,6 +47,25 @@ async fn incidents_and_the_rule_that_follows_outlast_a_restart_until_the_drill_i
     let clear: Drill = serde_json::from_value(json!({ "kind": "clear" })).unwrap();
     server.operate(move |client| client.drill(&"c".parse().unwrap(), &clear).unwrap()).await;
     assert_eq!(newcomer.is_ordered(|orders| orders.rules.is_empty()).await.generation, 2);
+}
+
+#[tokio::test]
+async fn an_incident_stops_showing_its_rule_once_the_blame_is_lifted() {
+    let server = Server::with(|_| {}).await;
+    let mut nodes = Vec::new();
+    for name in ["a", "b"] {
+        let mut node = Puppet::ready(&server, name).await;
+        node.model.kernels.insert("k".into(), Kernel::default());
+        node.stand(Standing::Healthy, vec![incident(name, 1, Verdict::Kernel)]);
+        node.is_ordered(|it| it.stored.contains_key(name)).await;
+        nodes.push(node);
+    }
+    let shows_rule = || server.operate(|client| client.incident("a").unwrap().off_for_class);
+    assert!(shows_rule().await);
+
+    let _command = crate::flags::set(&server, "k", true, None);
+    nodes[0].is_ordered(|orders| !orders.pardons.is_empty()).await;
+    assert!(!shows_rule().await);
 }
 
 #[tokio::test]
