@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use lazaret_backend::{Backend, PAGE_TOKENS, Role, Step, Want};
-use lazaret_graph::{Graph, WeightType};
+use lazaret_graph::{Graph, Op, WeightType};
 use lazaret_model::synthetic::{self, Shape};
 
 use super::harness::*;
@@ -43,20 +43,7 @@ fn last_rows(backend: &mut dyn Backend, graph: &Graph, role: Role) -> Vec<f32> {
 
 fn check(head_dim: usize, groups: impl IntoIterator<Item = usize>) {
     for group in groups {
-        let kv_heads = if group <= 2 { 2 } else { 1 };
-        let shape = Shape {
-            layers: 1,
-            hidden: 32,
-            heads: group * kv_heads,
-            kv_heads,
-            head_dim,
-            ffn: 32,
-            vocab: 64,
-            ..Shape::TINY_QWEN3
-        };
-        let mut graph = synthetic::graph(&shape, WeightType::F32, group as u64);
-        emphasise_attention(&mut graph);
-        let graph = Arc::new(graph);
+        let graph = Arc::new(one_layer(head_dim, group));
         let expected = last_rows(&mut reference(&graph), &graph, Role::Generated);
 
         let mut gpu = Tested::open(&graph);
@@ -87,12 +74,29 @@ fn check(head_dim: usize, groups: impl IntoIterator<Item = usize>) {
 }
 
 /// A mean over thousands of random values is nearly zero, and would be lost beside the embedding.
-/// This makes the output projection 64 times larger, so that the logits depend on it above all.
-fn emphasise_attention(graph: &mut Graph) {
-    let after_attention =
-        graph.body.iter().skip_while(|op| !matches!(op, lazaret_graph::Op::Attention(_))).nth(1);
-    let tensor = &mut graph.tensors[after_attention.and_then(|op| op.weight()).unwrap().0];
-    tensor.data = tensor.to_f32().iter().flat_map(|weight| (weight * 64.0).to_le_bytes()).collect();
+/// So the output projection is 64 times larger, and the logits depend on it above all.
+fn one_layer(head_dim: usize, group: usize) -> Graph {
+    let kv_heads = if group <= 2 { 2 } else { 1 };
+    let shape = Shape {
+        layers: 1,
+        hidden: 32,
+        heads: group * kv_heads,
+        kv_heads,
+        head_dim,
+        ffn: 32,
+        vocab: 64,
+        ..Shape::TINY_QWEN3
+    };
+    let mut graph = synthetic::graph(&shape, WeightType::F32, group as u64);
+    let attention = graph.body.iter().position(|op| matches!(op, Op::Attention(_))).unwrap();
+    magnify(&mut graph, attention + 1, 64.0);
+    graph
+}
+
+fn magnify(graph: &mut Graph, op: usize, factor: f32) {
+    let tensor = &mut graph.tensors[graph.body[op].weight().unwrap().0];
+    tensor.data =
+        tensor.to_f32().iter().flat_map(|weight| (weight * factor).to_le_bytes()).collect();
 }
 
 #[test]
@@ -109,4 +113,31 @@ fn heads_of_128_are_right_at_every_length_in_groups_of_1_to_8() {
 fn the_smallest_and_largest_heads_and_a_group_of_16_are_right() {
     check(32, [16]);
     check(256, [2]);
+}
+
+/// Random weights give scores that are all alike. A trained model's are far apart, so that a late
+/// position often outweighs all before it, and the sums so far have to shrink.
+#[test]
+fn scores_that_are_far_apart_are_right_and_have_the_same_bits_in_any_chunks() {
+    const SHARPNESS: f32 = 12.0;
+    let mut graph = one_layer(64, 4);
+    let query_norm = graph.body.iter().position(|op| matches!(op, Op::HeadNorm(_))).unwrap();
+    magnify(&mut graph, query_norm, SHARPNESS);
+    let graph = Arc::new(graph);
+    let all = tokens(&graph, 4, 4 * PAGE_TOKENS);
+    let in_chunks = |backend: &mut dyn Backend, role, size| -> Vec<f32> {
+        let spans = (0..).step_by(size).zip(all.chunks(size));
+        let spans = spans.map(|(start, chunk)| span(&[0, 1, 2, 3], start, chunk, Want::Logits));
+        spans.flat_map(|span| logits(backend, role, vec![span])).collect()
+    };
+    let expected = in_chunks(&mut reference(&graph), Role::Prompt, 64);
+
+    let mut gpu = Tested::tuned(&graph, FEW_SPLITS);
+    for (role, kernel) in [(Role::Prompt, "flash_attention"), (Role::Generated, "decode_split")] {
+        gpu.keep_only(&[kernel]);
+        let found = in_chunks(&mut *gpu, role, 64);
+        assert_close(&graph, &found, &expected, SHARPNESS * FLOAT, kernel);
+        assert!(found == in_chunks(&mut *gpu, role, 37), "{kernel} in other chunks");
+        assert!(gpu.ran().contains(kernel));
+    }
 }

@@ -13,6 +13,9 @@ use lazaret_vulkan::{Gpu, Overrides, VulkanBackend, VulkanOptions, devices, vali
 pub const LIMIT: Duration = Duration::from_secs(600);
 const KV: KvRequest = KvRequest { context: Some(8192), tokens: Some(8192) };
 
+/// Two splits, so that the third page is a split's second.
+pub const FEW_SPLITS: &str = r#"{"split_groups": 2}"#;
+
 pub static GPU: LazyLock<Gpu> = LazyLock::new(|| {
     devices().unwrap().into_iter().next().expect("no Vulkan device: see tests/run")
 });

@@ -64,9 +64,6 @@ fn check(shape: Shape, mix: impl Into<Mix>, tuning: &str) {
     }
 }
 
-/// Two splits, so that the third page is a split's second.
-const FEW_SPLITS: &str = r#"{"split_groups": 2}"#;
-
 #[test]
 fn a_dense_model_gives_the_same_bits_in_any_batch() {
     check(Shape::TINY_QWEN3, Mix::Q4KM, FEW_SPLITS);
