@@ -31,26 +31,10 @@ NEWEST_OVER_B9222 = {
     ("qwen3-4b", "pp"): (14795 / 12172, 11244 / 9178),
     ("qwen3-coder-30b-a3b", "pp"): (9980 / 8732, 7410 / 6559),
 }
-# Among them are both sides of each depth at which attention's workgroups fill the H100 once more.
-DEPTHS = [
-    0,
-    100,
-    1000,
-    1100,
-    1470,
-    1900,
-    2000,
-    2100,
-    2200,
-    3000,
-    3100,
-    3200,
-    4000,
-    4100,
-    4200,
-    4300,
-]
-DEPTHS += [4800, 8100, 8200, 16384, 32768]
+# Steps of 100 tokens begin here. Beside the first and 1,900, each holds a depth at which
+# attention's workgroups fill the H100 once more, or at which a split takes another page.
+STEPS = [0, 1000, 1900, 2000, 2100, 3100, 4000, 4100, 4200, 5100, 6200, 8100]
+DEPTHS = sorted({*STEPS, *(depth + 100 for depth in STEPS), 1470, 3000, 4800, 16384, 32768})
 STREAMS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 32, 33, 40, 41, 48, 49, 56, 57, 64]
 
 
@@ -141,7 +125,7 @@ def streams(programs: Programs, model: Model) -> Figures:
 
 def depths(programs: Programs, model: Model) -> Figures:
     """Decode against depth, and at some depths with decode_split off."""
-    ours = programs.bench(model, f"-p 0 -n 32 -r 5 -d {','.join(map(str, DEPTHS))}")
+    ours = programs.bench(model, f"-p 0 -n 32 -r 9 -d {','.join(map(str, DEPTHS))}")
     off = programs.bench(model, "-p 0 -n 16 -r 2 -d 0,2000,4800,16384 --kernel decode_split=off")
     for depth in DEPTHS:
         own = ours["tg", depth, 1]

@@ -68,6 +68,8 @@ pub(crate) struct Tuning {
     pub split_threads: usize,
     /// Groups of at least this many heads are multiplied on matrix units.
     pub matrix_group: usize,
+    /// There a workgroup has 32 threads for each head, and at least this many.
+    pub matrix_split_threads: usize,
     pub merge_threads: usize,
     /// Up to this many rows, a whole workgroup merges each 32 dimensions.
     pub shared_merge_rows: usize,
@@ -145,12 +147,12 @@ impl Tuning {
             cores: 132,
             unpack_tokens: 24,
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
-            split_groups: 1024,
+            split_groups: 512,
             split_threads: 256,
-            // For two heads the matrix units were 1% slower at depth 4,800, and for four 3% faster.
-            // With 128 threads and 512 groups as well, two heads were 4% faster there, and no 100
-            // tokens cost 2%. That has yet to be measured on the larger models and on batches.
-            matrix_group: 4,
+            // With 128 threads, the matrix units decode the 0.6B and the 4B 5% faster at depth 4,800.
+            // With 256 they were 1% slower than threads for two heads.
+            matrix_group: 2,
+            matrix_split_threads: 128,
             merge_threads: 256,
             shared_merge_rows: 4,
             // Several workgroups of four subgroups to a core hide each other's barriers. One of eight,
@@ -175,7 +177,6 @@ impl Tuning {
             submission_work: 150,
             matvec_threads: 50_000,
             max_runs: 16,
-            split_groups: 512,
             batch_threads: 40_000,
             groups: 48,
             cores: 48,
@@ -248,7 +249,8 @@ impl Tuning {
         ];
         let powers = [self.expert_tokens, self.iq4_copies, self.flash_subgroups];
         let aheads = self.matrix_ahead.iter().chain(&self.long_ahead);
-        let threads = [self.split_threads, self.merge_threads, self.pack_threads];
+        let threads =
+            [self.split_threads, self.matrix_split_threads, self.merge_threads, self.pack_threads];
         let whole = |&[rows, columns, depth, own_rows, own_columns]: &Tile| {
             [rows, columns, depth, own_rows, own_columns]
                 .iter()

@@ -130,6 +130,12 @@ impl Lowering<'_> {
                 <= target.capabilities.shared_bytes;
             fits && splits > 1 && (target.tuning.matrix_group..=m).contains(&group)
         });
+        let threads = match on_matrices {
+            true => (32 * group.next_power_of_two())
+                .max(target.tuning.matrix_split_threads)
+                .min(threads),
+            false => threads,
+        };
 
         let preparation = Preparation::of(ops);
         // A row can store its own K and V only if no other workgroup is to read them.
