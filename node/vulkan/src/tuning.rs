@@ -123,8 +123,8 @@ impl Tuning {
             // the rows in four shares up to 40, so the 33rd stream adds no pass over the weights.
             tokens: 10,
             expert_tokens: 4,
-            // Sorting wins from about here. At 32 rows it is a third faster.
-            unsorted_rows: 4,
+            // At 8 rows of the 30B sorting is 8% slower, and at 32 a third faster.
+            unsorted_rows: 8,
             // 1 copy was 9% slower, and 32, which take longer to fill, 3%.
             iq4_copies: 16,
             // Few tiles leave most cores idle, where threads can share a tile among several. Many
