@@ -74,8 +74,10 @@ pub(crate) struct Tuning {
     /// Up to this many rows, a whole workgroup merges each 32 dimensions.
     pub shared_merge_rows: usize,
 
-    /// Tiles for dense products, largest first. The first that makes `groups` workgroups wins.
+    /// Tiles for dense products. The one that gives the busiest core the least work wins.
     pub tiles: Vec<Tile>,
+    /// The rows of a tile that cost as much as unpacking its weights.
+    pub unpack_rows: usize,
     /// Tiles for experts, largest first. The first that an expert's share of the rows half fills wins.
     pub expert_tiles: Vec<Tile>,
     pub flash_subgroups: usize,
@@ -156,13 +158,17 @@ impl Tuning {
             merge_threads: 256,
             shared_merge_rows: 4,
             // Several workgroups of four subgroups to a core hide each other's barriers. One of eight,
-            // with 128 × 128, was 12% slower on the 4B.
+            // with 128 × 128, was 12% slower on the 4B. Its products of 2,560 outputs fill the cores
+            // more evenly in tiles of 96 rows, which are 12% faster there.
             tiles: vec![
                 [128, 64, 64, 64, 32],
+                [96, 64, 64, 48, 32],
                 [64, 64, 128, 32, 16],
                 [32, 64, 128, 16, 16],
                 [32, 32, 256, 16, 16],
             ],
+            // Fitted to the 4B's products in tiles of 64, 96 and 128 rows, each to within 3%.
+            unpack_rows: 100,
             expert_tiles: vec![[64, 128, 64, 32, 32], [16, 128, 64, 16, 16]],
             // 2 or 8 subgroups, and 32 keys, were each slower at depth 4,800.
             flash_subgroups: 4,
@@ -246,18 +252,19 @@ impl Tuning {
             self.cores,
             self.long_waves,
             self.unpack_tokens,
+            self.unpack_rows,
         ];
         let powers = [self.expert_tokens, self.iq4_copies, self.flash_subgroups];
         let aheads = self.matrix_ahead.iter().chain(&self.long_ahead);
         let threads =
             [self.split_threads, self.matrix_split_threads, self.merge_threads, self.pack_threads];
         let whole = |&[rows, columns, depth, own_rows, own_columns]: &Tile| {
-            [rows, columns, depth, own_rows, own_columns]
-                .iter()
-                .all(|n| n.is_power_of_two() && *n <= 256)
-                && columns.min(depth) >= 32
-                && (8..=rows).contains(&own_rows)
-                && (16..=columns).contains(&own_columns)
+            [rows, columns].iter().all(|n| (1..=256).contains(n))
+                && [32, 64, 128, 256].contains(&depth)
+                && rows.is_multiple_of(own_rows)
+                && own_rows.is_multiple_of(8)
+                && columns.is_multiple_of(own_columns)
+                && own_columns.is_multiple_of(16)
         };
         let rules = [
             (counts.iter().all(|n| (1..=1 << 20).contains(n)), "counts are from 1 to 2^20"),
@@ -275,7 +282,7 @@ impl Tuning {
             ([32, 64].contains(&self.flash_keys), "flash_keys is 32 or 64"),
             (
                 self.tiles.iter().chain(&self.expert_tiles).all(whole),
-                "a tile is powers of two that divide each other",
+                "a tile is up to 256 each way, in whole subgroups of whole 8 × 16s",
             ),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map(|(_, rule)| rule)

@@ -55,20 +55,20 @@ uint output_row(uint row) {
 struct Errand {
     bool live;
     uint segment;
-    uint tile;
+    uint row;
     uint block;
     uint at;
 };
 
 Errand errand(uint i) {
     uint number = i * THREADS + thread();
-    uint strip = number % TILE_COLUMNS / 32;
-    uint lane = number % 32;
-    uint column = GATED == 1 ? strip / 2 * 64 + lane / 8 * 16 + strip % 2 * 8 + lane % 8 : strip * 32 + lane;
+    uint own = number % TILE_OUTPUTS;
+    uint side = number % TILE_COLUMNS / TILE_OUTPUTS;
+    uint column = GATED == 1 ? own / 8 * 16 + side * 8 + own % 8 : own;
     Errand e;
     e.live = TILE_COLUMNS * DEPTH / 32 % THREADS == 0 || number < TILE_COLUMNS * DEPTH / 32;
-    e.segment = GATED == 1 ? strip % 2 : segment;
-    e.tile = matrix * (width / 32) + min(first_column / 32 + strip / (1 + GATED), width / 32 - 1);
+    e.segment = GATED == 1 ? side : segment;
+    e.row = matrix * width + min(first_column + own, width - 1);
     e.block = number / TILE_COLUMNS;
     e.at = column * STRIDE + e.block * 4;
     return e;
@@ -116,10 +116,9 @@ void fetch_step(uint step) {
         Errand e = errand(i);
         uint block = min(step * (DEPTH / 32) + e.block, BLOCKS - 1);
         Vectors weights = BY_SEGMENT(e.segment, p.weights);
-        if (e.live) { WITH_FORMAT(e.segment, stored[i] = fetch(f, weights, e.tile, thread() % 32, block)) }
+        if (e.live) { WITH_FORMAT(e.segment, stored[i] = fetch(f, weights, e.row / 32, e.row % 32, block)) }
     }
-    uint chunk = step * (DEPTH / 8) + thread() % (DEPTH / 8);
-    if (IN_WIDTH % DEPTH != 0) chunk = min(chunk, IN_WIDTH / 8 - 1);
+    uint chunk = min(step * (DEPTH / 8) + thread() % (DEPTH / 8), IN_WIDTH / 8 - 1);
     REPEAT(i, OWN_INPUTS) inputs[i] = p.in_halves.at[sources[i] + chunk];
 }
 
@@ -193,7 +192,8 @@ void main() {
     [[dont_unroll]] for (uint step = 0; step < STEPS; step++) {
         barrier();
         store_step(step);
-        if (step + 1 < STEPS) fetch_step(step + 1);
+        // Past the last step this fetches again what it has, which is quicker than a branch.
+        fetch_step(step + 1);
         barrier();
         REPEAT(k, DEPTH / K) {
             Left rows[DOWN];

@@ -28,7 +28,7 @@ impl Lowering<'_> {
             ((rows + columns) * (depth / 8 + 1)).max(subgroups * m * (own_columns / 4 + 1));
         let fits = vectors * 16 + spare <= capabilities.shared_bytes
             && threads <= capabilities.max_threads;
-        (fits && own_rows >= m && threads >= 32).then_some(threads)
+        (fits && own_rows.is_multiple_of(m) && threads >= 32).then_some(threads)
     }
 
     /// The workgroups that span the outputs of `products` in tiles of `columns`.
@@ -43,15 +43,6 @@ impl Lowering<'_> {
     fn choose_tile(&self, products: &[MatMul], gated: bool) -> Option<(Tile, usize, usize)> {
         let (graph, tuning) = (self.context.graph, &self.context.target.tuning);
         let first = &products[0];
-        let suits = |&([rows, columns, ..], ..): &(Tile, usize, usize)| match self.is_routed(first)
-        {
-            true => 2 * self.rows * graph.experts_used >= rows * self.experts(first),
-            false => {
-                rows <= self.rows
-                    && self.rows / rows * self.tiles_across(products, gated, columns)
-                        >= tuning.groups
-            }
-        };
         let tiles = if self.is_routed(first) { &tuning.expert_tiles } else { &tuning.tiles };
         let mut possible = (tiles.iter().filter(|[_, columns, ..]| !gated || *columns >= 64))
             .filter_map(|&tile| {
@@ -59,7 +50,17 @@ impl Lowering<'_> {
                     Some((tile, copies, self.tile_threads(tile, copies * 1024)?))
                 })
             });
-        possible.clone().find(suits).or(possible.next_back())
+        if self.is_routed(first) {
+            let half_filled = |&([rows, ..], ..): &(Tile, usize, usize)| {
+                2 * self.rows * graph.experts_used >= rows * self.experts(first)
+            };
+            return possible.clone().find(half_filled).or(possible.next_back());
+        }
+        // The product takes as long as its busiest core.
+        possible.min_by_key(|&([rows, columns, ..], ..)| {
+            let workgroups = self.rows.div_ceil(rows) * self.tiles_across(products, gated, columns);
+            workgroups.div_ceil(tuning.cores) * columns * (rows + tuning.unpack_rows)
+        })
     }
 
     /// Sets up `gemm.comp`.
