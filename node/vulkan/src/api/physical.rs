@@ -196,10 +196,13 @@ impl Physical {
                 .filter(|[m, n, _]| [8, 16].contains(m) && [8, 16].contains(n))
         };
         let halves = || shapes(Type::FLOAT16, Type::FLOAT32).filter(|[.., k]| [8, 16].contains(k));
-        let matrices = halves().max_by_key(|shape| shape.iter().product::<usize>());
+        // Attention turns its sums into f16 where they lie, so those must have the same shape.
+        let matrices = halves()
+            .filter(|sums| shapes(Type::FLOAT16, Type::FLOAT16).any(|own| own[..2] == sums[..2]))
+            .max_by_key(|shape| shape.iter().product::<usize>());
         // Integer sums are scaled as floats, so there must be a float matrix of their shape.
         let integers = shapes(Type::SINT8, Type::SINT32)
-            .filter(|[.., k]| has_int8 && [8, 16, 32].contains(k))
+            .filter(|[.., k]| has_int8 && matrices.is_some() && [8, 16, 32].contains(k))
             .filter(|shape| halves().any(|floats| floats[..2] == shape[..2]))
             .max_by_key(|&[m, n, k]| (Reverse(n), k, m));
         self.capabilities.matrices = matrices;

@@ -195,12 +195,15 @@ impl Lowering<'_> {
     pub(super) fn flash_attention(&mut self, attention: &Attention) -> Option<()> {
         let Context { graph, target, .. } = self.context;
         let head_dim = graph.attention.head_dim;
-        let fits = |&keys: &usize| {
-            let cached = (keys * (head_dim / 8 + 1)).max(head_dim * (keys / 8 + 1));
-            (cached + self.context.tile_rows() * (keys / 4 + 1)) * 16
-                <= target.capabilities.shared_bytes
+        let fits = |&(keys, side_by_side): &(usize, bool)| {
+            let (k, v) = (keys * (head_dim / 8 + 1), head_dim * (keys / 8 + 1));
+            let cached = if side_by_side { k + v } else { k.max(v) };
+            (cached + self.context.tile_rows() * 9) * 16 <= target.capabilities.shared_bytes
         };
-        let keys = [target.tuning.flash_keys, 32].into_iter().find(fits)?;
+        let (keys, side_by_side) = [target.tuning.flash_keys, 32]
+            .into_iter()
+            .flat_map(|keys| [(keys, true), (keys, false)])
+            .find(fits)?;
         let threads = target.tuning.flash_subgroups * target.capabilities.subgroup;
         let dispatch = self
             .attending(
@@ -209,6 +212,7 @@ impl Lowering<'_> {
                 ["keys", "values"],
             )
             .with("KEYS", keys)
+            .with("SIDE_BY_SIDE", side_by_side)
             .over(graph.attention.heads, Extent::Tiles)
             .reads("tiles", Section::Tiles)
             .reads("q", self.need(attention.q, Forms::HALVES).halves);
