@@ -31,10 +31,10 @@ NEWEST_OVER_B9222 = {
     ("qwen3-4b", "pp"): (14795 / 12172, 11244 / 9178),
     ("qwen3-coder-30b-a3b", "pp"): (9980 / 8732, 7410 / 6559),
 }
-# Steps of 100 tokens begin here. Beside the first and 1,900, each holds a depth at which
-# attention's workgroups fill the H100 once more, or at which a split takes another page.
-STEPS = [0, 1000, 1900, 2000, 2100, 3100, 4000, 4100, 4200, 5100, 6200, 8100]
-DEPTHS = sorted({*STEPS, *(depth + 100 for depth in STEPS), 1470, 3000, 4800, 16384, 32768})
+# Steps of 100 tokens begin here: everywhere until a split of the 0.6B takes its second page, then
+# where the second pages fill the H100 once more, and where a split of the 30B takes its second.
+STEPS = [*range(0, 4300, 100), 5100, 6200, 8100]
+DEPTHS = sorted({*STEPS, *(depth + 100 for depth in STEPS), 1470, 4800, 16384, 32768})
 STREAMS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 32, 33, 40, 41, 48, 49, 56, 57, 64]
 
 
@@ -125,7 +125,7 @@ def streams(programs: Programs, model: Model) -> Figures:
 
 def depths(programs: Programs, model: Model) -> Figures:
     """Decode against depth, and at some depths with decode_split off."""
-    ours = programs.bench(model, f"-p 0 -n 32 -r 9 -d {','.join(map(str, DEPTHS))}")
+    ours = programs.bench(model, f"-p 0 -n 32 -r 7 -d {','.join(map(str, DEPTHS))}")
     off = programs.bench(model, "-p 0 -n 16 -r 2 -d 0,2000,4800,16384 --kernel decode_split=off")
     for depth in DEPTHS:
         own = ours["tg", depth, 1]

@@ -70,6 +70,8 @@ pub(crate) struct Tuning {
     pub matrix_group: usize,
     /// There a workgroup has 32 threads for each head, and at least this many.
     pub matrix_split_threads: usize,
+    /// The workgroups that start before the split that holds the row itself.
+    pub longest_split_at: usize,
     pub merge_threads: usize,
     /// Up to this many rows, a whole workgroup merges each 32 dimensions.
     pub shared_merge_rows: usize,
@@ -155,6 +157,9 @@ impl Tuning {
             // With 256 they were 1% slower than threads for two heads.
             matrix_group: 2,
             matrix_split_threads: 128,
+            // The 0.6B's dearest 128 tokens on an H200 cost 3.3% with that split last, 2.5% with it
+            // at 32 or 64, and 1.8% with it here.
+            longest_split_at: 96,
             merge_threads: 256,
             shared_merge_rows: 4,
             // Several workgroups of four subgroups to a core hide each other's barriers. One of eight,
@@ -169,7 +174,8 @@ impl Tuning {
             ],
             // Fitted to the 4B's products in tiles of 64, 96 and 128 rows, each to within 3%.
             unpack_rows: 100,
-            expert_tiles: vec![[64, 128, 64, 32, 32], [16, 128, 64, 16, 16]],
+            // An expert of the 30B gets about 32 rows of a prompt step. 64 were 8% slower on an H200.
+            expert_tiles: vec![[48, 128, 64, 48, 32], [16, 128, 64, 16, 16]],
             // 2 or 8 subgroups, and 32 keys, were each slower at depth 4,800.
             flash_subgroups: 4,
             flash_keys: 64,
@@ -186,6 +192,7 @@ impl Tuning {
             batch_threads: 40_000,
             groups: 48,
             cores: 48,
+            longest_split_at: 32,
             // Registers run out sooner.
             matrix_tokens: 32,
             ..Self::nvidia()
@@ -217,6 +224,7 @@ impl Tuning {
             matrix_ahead: vec![2],
             cores: 1,
             split_groups: 32,
+            longest_split_at: 4,
             split_threads: 128,
             merge_threads: 128,
             tiles: vec![[32, 64, 64, 16, 16], [16, 64, 32, 8, 16]],
@@ -253,6 +261,7 @@ impl Tuning {
             self.long_waves,
             self.unpack_tokens,
             self.unpack_rows,
+            self.longest_split_at,
         ];
         let powers = [self.expert_tokens, self.iq4_copies, self.flash_subgroups];
         let aheads = self.matrix_ahead.iter().chain(&self.long_ahead);

@@ -82,7 +82,6 @@ void end_values(uint offset) {
 }
 
 void main() {
-    uint split = gl_WorkGroupID.y;
     uint first_head = gl_WorkGroupID.x * GROUP;
     uint kv_head = first_head / (HEADS / KV_HEADS);
     uint lane = thread() % 32;
@@ -92,6 +91,10 @@ void main() {
 
     Row row = p.step_rows.at[gl_WorkGroupID.z];
     uint last = row.position / PAGE;
+    // The split that holds the row takes the longest, and each time the grid fills the GPU once more
+    // the first and the last workgroups share cores. So that split trades places with one between.
+    uint y = gl_WorkGroupID.y, early = min(LONGEST_AT / (HEADS / GROUP), last % SPLITS);
+    uint split = y == early ? last % SPLITS : y == last % SPLITS ? early : y;
     if (split > last) return;
     uint start = key_unit(p.tables.at[row.table + split], kv_head, 0, 0);
     // The first teams prepare a query each. The last prepares the key, in the one split that wants it.

@@ -155,6 +155,7 @@ impl Lowering<'_> {
             )
             .with("GROUP", group)
             .with("SPLITS", splits)
+            .with("LONGEST_AT", target.tuning.longest_split_at)
             .with("ROTATES", preparation.is_some())
             .with("STORES", stores)
             .reads("q", self.floats(attention.q));
