@@ -144,7 +144,8 @@ impl Sweep {
         Ok(())
     }
 
-    /// The median time between steps, with the next always queued.
+    /// The time of a step, with the next always queued: the median of means over a quarter of the run.
+    /// Single intervals are long and short by turns, so their own median jumps by 1%.
     fn time(&mut self, steps: &[Step; 2]) -> Result<f64> {
         self.backend.run(&steps[0], LIMIT)?;
         self.backend.submit(&steps[1])?;
@@ -158,9 +159,10 @@ impl Sweep {
             ends.push(Instant::now());
         }
         self.backend.collect(LIMIT)?;
-        let mut times: Vec<_> = ends.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        let steps = (ends.len() / 4).next_multiple_of(2);
+        let mut times: Vec<_> = ends.windows(steps + 1).map(|run| run[steps] - run[0]).collect();
         times.sort();
-        Ok(times[times.len() / 2].as_secs_f64())
+        Ok(times[times.len() / 2].as_secs_f64() / steps as f64)
     }
 
     fn profile(&mut self, case: &str, steps: &[Step; 2]) -> Result<()> {
