@@ -43,14 +43,15 @@ impl Lowering<'_> {
     fn choose_tile(&self, products: &[MatMul], gated: bool) -> Option<(Tile, usize, usize)> {
         let (graph, tuning) = (self.context.graph, &self.context.target.tuning);
         let first = &products[0];
-        let tiles = if self.is_routed(first) { &tuning.expert_tiles } else { &tuning.tiles };
+        let routed = self.is_routed(first);
+        let tiles = if routed { &tuning.expert_tiles } else { &tuning.tiles };
         let mut possible = (tiles.iter().filter(|[_, columns, ..]| !gated || *columns >= 64))
             .filter_map(|&tile| {
                 self.iq4_copies(products).find_map(|copies| {
                     Some((tile, copies, self.tile_threads(tile, copies * 1024)?))
                 })
             });
-        if self.is_routed(first) {
+        if routed {
             let half_filled = |&([rows, ..], ..): &(Tile, usize, usize)| {
                 2 * self.rows * graph.experts_used >= rows * self.experts(first)
             };

@@ -100,6 +100,18 @@ fn widths_that_fill_no_tile_or_run_are_right() {
 }
 
 #[test]
+fn tiles_whose_sides_are_no_powers_of_two_are_right() {
+    let tiles = "[[48, 96, 64, 16, 48]]";
+    let tuning = format!(r#"{{"tiles": {tiles}, "expert_tiles": {tiles}}}"#);
+    for shape in [Shape::TINY_QWEN2, Shape::TINY_QWEN3MOE] {
+        let case = Case::new(Shape { layers: 2, vocab: 256, ..shape }, WeightType::Q8_0);
+        let mut gpu = Tested::tuned(&case.graph, &tuning);
+        case.check(&mut gpu, [INT8; 2], shape.architecture);
+        assert!(gpu.ran().iter().any(|kernel| kernel.starts_with("gemm")));
+    }
+}
+
+#[test]
 fn any_one_flag_can_be_turned_off_and_every_variant_is_then_seen_to_run() {
     // The sampler has tests of its own.
     let mut ran = BTreeSet::from(["plain_sample".to_owned()]);
