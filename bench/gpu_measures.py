@@ -31,7 +31,7 @@ NEWEST_OVER_B9222 = {
     ("qwen3-4b", "pp"): (14795 / 12172, 11244 / 9178),
     ("qwen3-coder-30b-a3b", "pp"): (9980 / 8732, 7410 / 6559),
 }
-# Steps of 100 tokens begin here: everywhere until a split of the 0.6B takes its second page, then
+# Steps of 100 tokens begin here: everywhere until a split of the 4B takes its second page, then
 # where the second pages fill the H100 once more, and where a split of the 30B takes its second.
 STEPS = [*range(0, 4300, 100), 5100, 6200, 8100]
 DEPTHS = sorted({*STEPS, *(depth + 100 for depth in STEPS), 1470, 4800, 16384, 32768})

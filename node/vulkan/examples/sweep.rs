@@ -145,7 +145,7 @@ impl Sweep {
     }
 
     /// The time of a step, with the next always queued: the median of means over a quarter of the run.
-    /// Single intervals are long and short by turns, so their own median jumps by 1%.
+    /// Steps take turns in two frames, which can differ in speed, so each mean is of an even number.
     fn time(&mut self, steps: &[Step; 2]) -> Result<f64> {
         self.backend.run(&steps[0], LIMIT)?;
         self.backend.submit(&steps[1])?;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lazaret_backend::{
-    Backend, Device, Fault, Flags, KvRequest, LayerPage, Limits, LoadError, Output, PAGE_TOKENS,
-    PageId, Paged, Plan, Role, Sequel, Span, Step, Usage, Witness,
+    Backend, Device, Fault, Flags, KvRequest, LayerPage, Limits, LoadError, Output, PageId, Paged,
+    Plan, Role, Sequel, Span, Step, Usage, Witness,
 };
 use lazaret_graph::{Graph, Op, TensorId, Value};
 
@@ -238,9 +238,7 @@ impl Sequel for VulkanBackend {
         let context =
             Context { graph, plan: &self.plan, placement: &self.placement, target: &self.target };
         let description = Description::new(step, graph.vocab, context.tile_rows());
-        let longest = step.spans.iter().map(Span::end).max().unwrap_or(0);
-        let splits = if step.role == Role::Generated { longest.div_ceil(PAGE_TOKENS) } else { 1 };
-        let counts = description.counts(splits.min(context.splits()));
+        let counts = description.counts(context.started_splits(step));
 
         let replays = step.role == Role::Prompt || counts.rows > step.spans.len();
         let mut parts =

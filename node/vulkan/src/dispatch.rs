@@ -11,7 +11,7 @@ pub(crate) struct Counts {
     pub outputs: usize,
     /// Tiles of rows, for attention.
     pub tiles: usize,
-    /// The splits that the longest row has.
+    /// The splits that attention starts for each row.
     pub splits: usize,
     /// The step's description, in workgroups of the shader that copies it.
     pub staged: usize,

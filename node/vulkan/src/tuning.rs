@@ -31,6 +31,8 @@ pub(crate) struct Tuning {
     /// The threads that a product of several rows should start, and a workgroup's fewest teams.
     pub batch_threads: usize,
     pub min_teams: usize,
+    /// The threads that a product of rows sorted by expert should start.
+    pub expert_threads: usize,
     /// A thread fetches a run of up to this many blocks all at once.
     pub at_once: usize,
     /// Otherwise, the blocks that it fetches in each turn: for one row, and for several.
@@ -65,7 +67,14 @@ pub(crate) struct Tuning {
 
     /// The most workgroups that one row's attention is split into.
     pub split_groups: usize,
+    /// Up to this many rows, every split is started, and those that a row lacks end at once.
+    pub all_splits_rows: usize,
+    /// The most threads of a split's workgroup.
     pub split_threads: usize,
+    /// Off the matrix units: its threads for each head, and the layers in a round, of which each has
+    /// a 32nd fewer splits than the one before.
+    pub head_threads: usize,
+    pub staggered_layers: usize,
     /// Groups of at least this many heads are multiplied on matrix units.
     pub matrix_group: usize,
     /// There a workgroup has 32 threads for each head, and at least this many.
@@ -116,6 +125,8 @@ impl Tuning {
             // Half or twice as many was slower at 8 streams or at 32.
             batch_threads: 120_000,
             min_teams: 4,
+            // 120,000 was 5 to 6% slower at 9 to 16 streams of the 30B, and 30,000 no faster.
+            expert_threads: 60_000,
             min_runs: 8,
             // 16 decoded the 0.6B and the 30B a sixth slower: their narrow products have few tiles.
             max_runs: 32,
@@ -152,14 +163,21 @@ impl Tuning {
             unpack_tokens: 24,
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
             split_groups: 512,
+            // One recording then serves every depth. Where the driver puts a recording changes its
+            // time by up to 15 µs, which made steps of 2.7% in the 0.6B's depth.
+            all_splits_rows: 1,
             split_threads: 256,
-            // With 128 threads, the matrix units decode the 0.6B and the 4B 5% faster at depth 4,800.
-            // With 256 they were 1% slower than threads for two heads.
-            matrix_group: 2,
+            // The 0.6B at depth 16,000 is 5% slower with 128, and 3% with 32.
+            head_threads: 64,
+            // The 0.6B's layers then take their second pages 128 tokens apart. At once, those cost 4%.
+            staggered_layers: 7,
+            // Matrix units with 128 threads decode the 4B 5% faster at depth 4,800 than 256 threads
+            // alone. For the 0.6B's two heads they gain 1% there, and lose 5% at 16,000.
+            matrix_group: 3,
             matrix_split_threads: 128,
-            // The 0.6B's dearest 128 tokens on an H200 cost 3.3% with that split last, 2.5% with it
-            // at 32 or 64, and 1.8% with it here.
-            longest_split_at: 96,
+            // The 0.6B's dearest 128 tokens cost 2.3% with that split first, 1.8% with it at 96, and
+            // 1.4% with it here.
+            longest_split_at: 64,
             merge_threads: 256,
             shared_merge_rows: 4,
             // Several workgroups of four subgroups to a core hide each other's barriers. One of eight,
@@ -190,8 +208,10 @@ impl Tuning {
             matvec_threads: 50_000,
             max_runs: 16,
             batch_threads: 40_000,
+            expert_threads: 20_000,
             groups: 48,
             cores: 48,
+            all_splits_rows: 0,
             longest_split_at: 32,
             // Registers run out sooner.
             matrix_tokens: 32,
@@ -207,11 +227,11 @@ impl Tuning {
             max_runs: 8,
             matvec_threads: 1000,
             batch_threads: 4000,
+            expert_threads: 4000,
             min_teams: 2,
             at_once: 2,
             ahead: 1,
             pack_threads: 128,
-            matrix_group: 3,
             shared_merge_rows: 2,
             tokens: 4,
             expert_tokens: 2,
@@ -224,6 +244,7 @@ impl Tuning {
             matrix_ahead: vec![2],
             cores: 1,
             split_groups: 32,
+            all_splits_rows: 1,
             longest_split_at: 4,
             split_threads: 128,
             merge_threads: 128,
@@ -252,6 +273,7 @@ impl Tuning {
         let counts = [
             self.submission_work,
             self.batch_threads,
+            self.expert_threads,
             self.min_runs,
             self.max_runs,
             self.ahead,
@@ -261,6 +283,7 @@ impl Tuning {
             self.long_waves,
             self.unpack_tokens,
             self.unpack_rows,
+            self.head_threads,
             self.longest_split_at,
         ];
         let powers = [self.expert_tokens, self.iq4_copies, self.flash_subgroups];
@@ -288,6 +311,7 @@ impl Tuning {
                 threads.iter().all(|n| [64, 128, 256, 512, 1024].contains(n)),
                 "threads are powers of two from 64 to 1024",
             ),
+            ((1..=16).contains(&self.staggered_layers), "staggered_layers is from 1 to 16"),
             ([32, 64].contains(&self.flash_keys), "flash_keys is 32 or 64"),
             (
                 self.tiles.iter().chain(&self.expert_tiles).all(whole),

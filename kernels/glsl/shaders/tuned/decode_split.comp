@@ -1,6 +1,6 @@
 // Attention for one row, over one split of the cache, for GROUP query heads that share a KV head.
 //
-// Split s takes pages s, s + SPLITS, s + 2 SPLITS and so on. So splits are anchored at position 0,
+// Split s takes pages s, s + cycle, s + 2 cycle and so on. So splits are anchored at position 0,
 // there are never more than SPLITS partial results, and work grows a page at a time with no depth
 // at which the kernel changes. merge.comp joins them in a dispatch of its own: workgroups never
 // wait for each other. With one split there is nothing to join, and this writes the result.
@@ -26,6 +26,7 @@ layout(push_constant) uniform Parameters {
     OutShorts keys, values;
     OutFloats sums;
     OutPairs totals; // The best score, and the sum of the weights under it.
+    uint cycle; // The splits that this layer has, at most SPLITS.
 } p;
 
 #include "lanes.glsl"
@@ -93,13 +94,13 @@ void main() {
     uint last = row.position / PAGE;
     // The split that holds the row takes the longest, and each time the grid fills the GPU once more
     // the first and the last workgroups share cores. So that split trades places with one between.
-    uint y = gl_WorkGroupID.y, early = min(LONGEST_AT / (HEADS / GROUP), last % SPLITS);
-    uint split = y == early ? last % SPLITS : y == last % SPLITS ? early : y;
-    if (split > last) return;
+    uint y = gl_WorkGroupID.y, early = min(LONGEST_AT / (HEADS / GROUP), last % p.cycle);
+    uint split = y == early ? last % p.cycle : y == last % p.cycle ? early : y;
+    if (split > last || split >= p.cycle) return;
     uint start = key_unit(p.tables.at[row.table + split], kv_head, 0, 0);
     // The first teams prepare a query each. The last prepares the key, in the one split that wants it.
     bool asks = TAKES_PART(team < GROUP);
-    bool stores = STORES == 1 && split == last % SPLITS && TAKES_PART(team == THREADS / 32 - 1);
+    bool stores = STORES == 1 && split == last % p.cycle && TAKES_PART(team == THREADS / 32 - 1);
     Head query, key, value;
     Preparation for_query, for_key;
     if (asks) {
@@ -133,9 +134,9 @@ void main() {
 
     float best = LOWEST;
     precise float total = 0.0;
-    [[dont_unroll]] for (uint index = split; index <= last; index += SPLITS) {
-        bool more = index + SPLITS <= last;
-        if (more) start = key_unit(p.tables.at[row.table + index + SPLITS], kv_head, 0, 0);
+    [[dont_unroll]] for (uint index = split; index <= last; index += p.cycle) {
+        bool more = index + p.cycle <= last;
+        if (more) start = key_unit(p.tables.at[row.table + index + p.cycle], kv_head, 0, 0);
         barrier();
         if (index == last) end_keys(row.position % PAGE);
         score_page();

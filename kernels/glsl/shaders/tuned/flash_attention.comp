@@ -30,7 +30,6 @@ const float SLACK = 8.0;
 // Rows are padded by 16 bytes, which spreads a matrix load over every bank.
 #define KEY_STRIDE (HEAD_DIM / 8 + 1)
 #define VALUE_STRIDE (KEYS / 8 + 1)
-#define ROW_STRIDE 9
 #define VALUES_AT (SIDE_BY_SIDE * KEYS * KEY_STRIDE)
 // The lanes that share a row.
 #define SHARERS (SUBGROUP / M)

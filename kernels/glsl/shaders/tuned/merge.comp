@@ -12,7 +12,7 @@ layout(push_constant) uniform Parameters {
     OutFloats out_floats;
     OutShorts out_halves;
     OutVectors out_packed;
-    uint splits;
+    uint cycle; // The splits that this layer has, at most SPLITS.
 } p;
 
 #include "lanes.glsl"
@@ -33,13 +33,12 @@ void main() {
     uint first = (gl_WorkGroupID.y * HEADS + column / HEAD_DIM) * SPLITS;
     uint sums_at = first * HEAD_DIM + column % HEAD_DIM;
 
-    // Fetched for the longest row of the batch, so as not to wait for this row's position first.
-    uint splits = min(p.step_rows.at[gl_WorkGroupID.y].position / PAGE + 1, SPLITS);
+    uint splits = min(p.step_rows.at[gl_WorkGroupID.y].position / PAGE + 1, p.cycle);
     vec2 totals[LANE_SPLITS];
-    REPEAT(i, LANE_SPLITS) totals[i] = uintBitsToFloat(p.totals.at[first + min(i * 32 + lane, p.splits - 1)]);
+    REPEAT(i, LANE_SPLITS) totals[i] = uintBitsToFloat(p.totals.at[first + min(i * 32 + lane, splits - 1)]);
 #if SHARED
     float sums[DIV_UP(SPLITS, CHAINS)];
-    REPEAT(i, DIV_UP(SPLITS, CHAINS)) sums[i] = p.sums.at[sums_at + min(i * CHAINS + team, p.splits - 1) * HEAD_DIM];
+    REPEAT(i, DIV_UP(SPLITS, CHAINS)) sums[i] = p.sums.at[sums_at + min(i * CHAINS + team, splits - 1) * HEAD_DIM];
     // No data crosses this barrier. It keeps the compiler from moving the loads below it.
     barrier();
 #endif

@@ -1,6 +1,6 @@
 //! The tuned variants of attention, and of what prepares its heads.
 
-use lazaret_backend::PAGE_TOKENS;
+use lazaret_backend::{PAGE_TOKENS, Role, Span, Step};
 use lazaret_graph::{Attention, HeadNorm, KvWrite, Op, Value};
 
 use super::forms::Forms;
@@ -11,9 +11,19 @@ use crate::dispatch::{Dispatch, Extent, Section, Traffic};
 pub(crate) const MAX_SPLITS: usize = 128;
 
 impl Context<'_> {
-    /// The splits of `decode_split`. They depend on the model and the device, never on the batch.
+    /// The most splits of `decode_split`. They depend on the model and the device, never on the batch.
     pub(crate) fn splits(&self) -> usize {
         (self.target.tuning.split_groups / self.graph.attention.kv_heads).clamp(2, MAX_SPLITS)
+    }
+
+    /// The splits that `step` starts for each row. Those that a row lacks change nothing.
+    pub(crate) fn started_splits(&self, step: &Step) -> usize {
+        let longest = step.spans.iter().map(Span::end).max().unwrap_or(0);
+        match step.role {
+            Role::Prompt => 1,
+            Role::Generated if step.rows() <= self.target.tuning.all_splits_rows => self.splits(),
+            Role::Generated => longest.div_ceil(PAGE_TOKENS).min(self.splits()),
+        }
     }
 
     /// The rows in a tile of `flash_attention`.
@@ -130,12 +140,17 @@ impl Lowering<'_> {
                 <= target.capabilities.shared_bytes;
             fits && splits > 1 && (target.tuning.matrix_group..=m).contains(&group)
         });
-        let threads = match on_matrices {
-            true => (32 * group.next_power_of_two())
-                .max(target.tuning.matrix_split_threads)
-                .min(threads),
-            false => threads,
+        let wanted = match on_matrices {
+            true => (32 * group).max(target.tuning.matrix_split_threads),
+            // With fewer threads than dimensions, a page would not fit in their registers.
+            false => {
+                (target.tuning.head_threads.max(32) * group).max(shape.head_dim).max(PAGE_TOKENS)
+            }
         };
+        let threads = wanted.next_power_of_two().min(threads);
+        // A second page costs threads far more than matrix units, so their layers begin it in turn.
+        let turn = if on_matrices { 0 } else { attention.layer % target.tuning.staggered_layers };
+        let cycle = splits - turn * splits / 32;
 
         let preparation = Preparation::of(ops);
         // A row can store its own K and V only if no other workgroup is to read them.
@@ -158,7 +173,8 @@ impl Lowering<'_> {
             .with("LONGEST_AT", target.tuning.longest_split_at)
             .with("ROTATES", preparation.is_some())
             .with("STORES", stores)
-            .reads("q", self.floats(attention.q));
+            .reads("q", self.floats(attention.q))
+            .count("cycle", cycle.into());
         // The first splits have the most pages, so they start first.
         dispatch.grid = [
             (shape.heads / group).into(),
@@ -187,19 +203,22 @@ impl Lowering<'_> {
             )
             .reads("sums", placement.split_sums)
             .reads("totals", placement.split_totals)
-            .count("splits", Extent::Splits);
+            .count("cycle", cycle.into());
         let forms = self.make(attention.out, Forms::ANY);
         self.push("merge", self.emitting(merge, attention.out, forms));
         Some(())
     }
 
     pub(super) fn flash_attention(&mut self, attention: &Attention) -> Option<()> {
+        /// The vectors of shared memory for each row: 128 bytes, and 16 of padding.
+        const ROW_STRIDE: usize = 9;
         let Context { graph, target, .. } = self.context;
         let head_dim = graph.attention.head_dim;
         let fits = |&(keys, side_by_side): &(usize, bool)| {
             let (k, v) = (keys * (head_dim / 8 + 1), head_dim * (keys / 8 + 1));
             let cached = if side_by_side { k + v } else { k.max(v) };
-            (cached + self.context.tile_rows() * 9) * 16 <= target.capabilities.shared_bytes
+            (cached + self.context.tile_rows() * ROW_STRIDE) * 16
+                <= target.capabilities.shared_bytes
         };
         let (keys, side_by_side) = [target.tuning.flash_keys, 32]
             .into_iter()
@@ -213,6 +232,7 @@ impl Lowering<'_> {
                 ["keys", "values"],
             )
             .with("KEYS", keys)
+            .with("ROW_STRIDE", ROW_STRIDE)
             .with("SIDE_BY_SIDE", side_by_side)
             .over(graph.attention.heads, Extent::Tiles)
             .reads("tiles", Section::Tiles)

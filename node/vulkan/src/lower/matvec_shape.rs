@@ -219,8 +219,8 @@ impl Lowering<'_> {
         let team_runs = |tokens: usize| {
             let workgroups =
                 y * (self.rows * self.context.graph.vectors_per_row(first.out)).div_ceil(tokens);
-            let spare =
-                if tokens > 1 { workgroups * runs * share.lanes / tuning.batch_threads } else { 1 };
+            let wanted = if sorted { tuning.expert_threads } else { tuning.batch_threads };
+            let spare = if tokens > 1 { workgroups * runs * share.lanes / wanted } else { 1 };
             // Past eight tokens, a team for each run would leave no shared memory for its inputs.
             spare.max(tokens.div_ceil(8)).clamp(1, (runs / tokens.max(tuning.min_teams)).max(1))
         };

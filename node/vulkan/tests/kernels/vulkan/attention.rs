@@ -43,7 +43,7 @@ fn last_rows(backend: &mut dyn Backend, graph: &Graph, role: Role) -> Vec<f32> {
 
 fn check(head_dim: usize, groups: impl IntoIterator<Item = usize>) {
     for group in groups {
-        let graph = Arc::new(one_layer(head_dim, group));
+        let graph = Arc::new(magnified(1, head_dim, group));
         let expected = last_rows(&mut reference(&graph), &graph, Role::Generated);
 
         let mut gpu = Tested::open(&graph);
@@ -74,11 +74,11 @@ fn check(head_dim: usize, groups: impl IntoIterator<Item = usize>) {
 }
 
 /// A mean over thousands of random values is nearly zero, and would be lost beside the embedding.
-/// So the output projection is 64 times larger, and the logits depend on it above all.
-fn one_layer(head_dim: usize, group: usize) -> Graph {
+/// So the last output projection is 64 times larger, and the logits depend on it above all.
+fn magnified(layers: usize, head_dim: usize, group: usize) -> Graph {
     let kv_heads = if group <= 2 { 2 } else { 1 };
     let shape = Shape {
-        layers: 1,
+        layers,
         hidden: 32,
         heads: group * kv_heads,
         kv_heads,
@@ -88,7 +88,7 @@ fn one_layer(head_dim: usize, group: usize) -> Graph {
         ..Shape::TINY_QWEN3
     };
     let mut graph = synthetic::graph(&shape, WeightType::F32, group as u64);
-    let attention = graph.body.iter().position(|op| matches!(op, Op::Attention(_))).unwrap();
+    let attention = graph.body.iter().rposition(|op| matches!(op, Op::Attention(_))).unwrap();
     magnify(&mut graph, attention + 1, 64.0);
     graph
 }
@@ -115,12 +115,29 @@ fn the_smallest_and_largest_heads_and_a_group_of_16_are_right() {
     check(256, [2]);
 }
 
+/// The layers have 32, 31 and 30 splits, whose second pages begin among the lengths.
+#[test]
+fn layers_with_different_numbers_of_splits_are_right_however_many_are_started() {
+    let graph = Arc::new(magnified(3, 64, 2));
+    let expected = last_rows(&mut reference(&graph), &graph, Role::Generated);
+    let [needed, all] = [0, 1].map(|rows| {
+        let tuning = format!(r#"{{"split_groups": 64, "all_splits_rows": {rows}}}"#);
+        let mut gpu = Tested::tuned(&graph, &tuning);
+        gpu.keep_only(&["decode_split", "decode_split_rope"]);
+        let found = last_rows(&mut *gpu, &graph, Role::Generated);
+        assert!(gpu.ran().contains("decode_split_rope"));
+        found
+    });
+    assert_close(&graph, &all, &expected, FLOAT, "decode_split");
+    assert!(all == needed);
+}
+
 /// Random weights give scores that are all alike. A trained model's are far apart, so that a late
 /// position often outweighs all before it, and the sums so far have to shrink.
 #[test]
 fn scores_that_are_far_apart_are_right_and_have_the_same_bits_in_any_chunks() {
     const SHARPNESS: f32 = 12.0;
-    let mut graph = one_layer(64, 4);
+    let mut graph = magnified(1, 64, 4);
     let query_norm = graph.body.iter().position(|op| matches!(op, Op::HeadNorm(_))).unwrap();
     magnify(&mut graph, query_norm, SHARPNESS);
     let graph = Arc::new(graph);
