@@ -68,9 +68,7 @@ def test_rules_win_in_order_under_load_and_the_brake_beats_all_but_a_pin(lazaret
     assert all("@" in it["who"] and it["unix_millis"] > 0 for it in log)
 
 
-def test_a_node_keeps_its_flags_and_a_new_one_has_the_fleets_first(
-    lazaret: Launcher, capfd: pytest.CaptureFixture[str]
-) -> None:
+def test_a_node_keeps_its_flags_and_a_new_one_has_the_fleets_first(lazaret: Launcher) -> None:
     fleet = Fleet(lazaret, "ab")
     fleet.nodes["b"].stop()
     eventually(lambda: fleet.node("b")["state"] == "lost")
@@ -86,10 +84,11 @@ def test_a_node_keeps_its_flags_and_a_new_one_has_the_fleets_first(
 
     plan = fleet.node("a")["models"][0]["plan_hash"]
     fleet.kill_everything()
-    capfd.readouterr()
+    # The log goes to the node's output: capfd loses a line that is written as it reads.
+    lazaret.under = ("sh", "-c", 'exec "$@" 2>&1', "sh")
     fleet.start_node("a")
-    log: list[str] = []
-    eventually(lambda: log.append(capfd.readouterr().err) or f"plan={plan}" in "".join(log))
+    lazaret.under = ()
+    eventually(lambda: f"plan={plan}" in fleet.nodes["a"].output.read_text())
     fleet.start_coordinator()
     assert [it["setting"] for it in flag(fleet)["rules"]] == ["brake"]
 
