@@ -108,7 +108,7 @@ def portable(programs: Programs, model: Model) -> Figures:
 
 def streams(programs: Programs, model: Model) -> Figures:
     """Decode of many streams in the engine, each after a prompt of 128 tokens."""
-    ours = programs.bench(model, f"-p 0 -n 128 -d 128 -r 3 --streams {','.join(map(str, STREAMS))}")
+    ours = programs.bench(model, f"-p 0 -n 128 -d 128 -r 1 --streams {','.join(map(str, STREAMS))}")
     command = [programs.llama / "llama-batched-bench", "-m", model.path]
     options = "-fa on -c 16384 -npp 128 -ntg 128 -npl 8,32,8,32 --output-format jsonl"
     rows = [json.loads(row) for row in output_of(command, options).splitlines() if row[:1] == "{"]
@@ -125,7 +125,7 @@ def streams(programs: Programs, model: Model) -> Figures:
 
 def depths(programs: Programs, model: Model) -> Figures:
     """Decode against depth, and at some depths with decode_split off."""
-    ours = programs.bench(model, f"-p 0 -n 32 -r 7 -d {','.join(map(str, DEPTHS))}")
+    ours = programs.bench(model, f"-p 0 -n 32 -r 3 -d {','.join(map(str, DEPTHS))}")
     off = programs.bench(model, "-p 0 -n 16 -r 2 -d 0,2000,4800,16384 --kernel decode_split=off")
     for depth in DEPTHS:
         own = ours["tg", depth, 1]

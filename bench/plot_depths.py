@@ -32,8 +32,8 @@ def main() -> None:
         plot.set(title=model, xlabel="depth (square-root scale)", xlim=(0, None), ylim=(0, None))
         plot.grid(alpha=0.3)
     plots[0][0].set_ylabel("tokens a second")
-    plots[0][0].legend()
-    figure.tight_layout()
+    figure.legend(*plots[0][0].get_legend_handles_labels(), loc="lower center", ncols=len(lines))
+    figure.tight_layout(rect=(0, 0.08, 1, 1))
     figure.savefig(sys.argv[2], dpi=90)
 
 

@@ -163,8 +163,8 @@ impl Tuning {
             unpack_tokens: 24,
             // With 256, a split took its second page at 2,049 tokens, which cost the 0.6B 4%.
             split_groups: 512,
-            // One recording then serves every depth. Where the driver puts a recording changes its
-            // time by up to 15 µs, which made steps of 2.7% in the 0.6B's depth.
+            // A new page then needs no new recording. Recordings of one step differ by up to 15 µs,
+            // which made steps of 2.7% in the 0.6B's depth. The idle workgroups cost under 1%.
             all_splits_rows: 1,
             split_threads: 256,
             // The 0.6B at depth 16,000 is 5% slower with 128, and 3% with 32.
