@@ -94,13 +94,14 @@ void main() {
     uint last = row.position / PAGE;
     // The split that holds the row takes the longest, and each time the grid fills the GPU once more
     // the first and the last workgroups share cores. So that split trades places with one between.
-    uint y = gl_WorkGroupID.y, early = min(LONGEST_AT / (HEADS / GROUP), last % p.cycle);
-    uint split = y == early ? last % p.cycle : y == last % p.cycle ? early : y;
+    uint y = gl_WorkGroupID.y, longest = last % p.cycle;
+    uint early = min(LONGEST_AT / (HEADS / GROUP), longest);
+    uint split = y == early ? longest : y == longest ? early : y;
     if (split > last || split >= p.cycle) return;
     uint start = key_unit(p.tables.at[row.table + split], kv_head, 0, 0);
     // The first teams prepare a query each. The last prepares the key, in the one split that wants it.
     bool asks = TAKES_PART(team < GROUP);
-    bool stores = STORES == 1 && split == last % p.cycle && TAKES_PART(team == THREADS / 32 - 1);
+    bool stores = STORES == 1 && split == longest && TAKES_PART(team == THREADS / 32 - 1);
     Head query, key, value;
     Preparation for_query, for_key;
     if (asks) {

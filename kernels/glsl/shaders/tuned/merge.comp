@@ -34,6 +34,7 @@ void main() {
     uint sums_at = first * HEAD_DIM + column % HEAD_DIM;
 
     uint splits = min(p.step_rows.at[gl_WorkGroupID.y].position / PAGE + 1, p.cycle);
+    // Lanes past the row's splits repeat its last.
     vec2 totals[LANE_SPLITS];
     REPEAT(i, LANE_SPLITS) totals[i] = uintBitsToFloat(p.totals.at[first + min(i * 32 + lane, splits - 1)]);
 #if SHARED
@@ -44,7 +45,7 @@ void main() {
 #endif
 
     float best = LOWEST;
-    REPEAT(i, LANE_SPLITS) best = max(best, i * 32 + lane < splits ? totals[i].x : LOWEST);
+    REPEAT(i, LANE_SPLITS) best = max(best, totals[i].x);
     best = max_across(best, 32);
     precise float total = 0.0;
     REPEAT(i, LANE_SPLITS) {
