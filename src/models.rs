@@ -79,12 +79,12 @@ pub fn run(Args { command, remote }: Args) -> anyhow::Result<()> {
             remote.print(&models, &models_text(&models, explain))
         }
         Command::Add(add) => {
-            let wait = add.wait;
-            let mut model = client.add_model(&add.addition()?)?;
-            if wait {
-                model =
-                    client.follow_model(&model.name, |line| drop(writeln!(stderr(), "{line}")))?;
-            }
+            let (wait, addition) = (add.wait, add.addition()?);
+            let model = if wait {
+                client.add_and_follow_model(&addition, |line| drop(writeln!(stderr(), "{line}")))?
+            } else {
+                client.add_model(&addition)?
+            };
             let models = std::slice::from_ref(&model);
             remote.print(&models, &models_text(models, true))?;
             ensure!(

@@ -1,4 +1,4 @@
-"""A relay in front of a node's port, which can stall or damage what the node sends."""
+"""A relay in front of a server's port, which can stall or damage what the server sends."""
 
 import socket
 import threading
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Call:
-    """One connection, and the byte of the node's answer at which something is to go wrong."""
+    """One connection, and the byte of the server's answers at which something is to go wrong."""
 
     stall_at: int | None = None
     flip_at: int | None = None
@@ -26,10 +26,18 @@ class Cable:
         threading.Thread(target=self.accept, daemon=True).start()
 
     @property
+    def address(self) -> str:
+        return "{}:{}".format(*self.listener.getsockname())
+
+    @property
     def options(self) -> tuple[str, ...]:
         """For the node that is to be behind it."""
-        own = self.listener.getsockname()
-        return ("--listen", "{}:{}".format(*self.target), "--advertise", "{}:{}".format(*own))
+        return ("--listen", "{}:{}".format(*self.target), "--advertise", self.address)
+
+    def lead_to(self, address: str) -> None:
+        """For a server that already has its port."""
+        host, _, port = address.rpartition(":")
+        self.target = (host, int(port))
 
     def plan(self, *calls: Call) -> None:
         """Also forgets the connections so far, such as the coordinator's."""
@@ -49,9 +57,9 @@ class Cable:
                 ).start()
 
     def join(self, caller: socket.socket, call: Call) -> None:
-        with suppress(OSError), caller, socket.create_connection(self.target) as node:
-            threading.Thread(target=carry, args=(node, caller, call), daemon=True).start()
-            carry(caller, node, Call())
+        with suppress(OSError), caller, socket.create_connection(self.target) as server:
+            threading.Thread(target=carry, args=(server, caller, call), daemon=True).start()
+            carry(caller, server, Call())
 
 
 def carry(source: socket.socket, sink: socket.socket, call: Call) -> None:

@@ -3,6 +3,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from cable import Cable
 from processes import Launcher, Process, smollm2
 
 
@@ -10,6 +11,12 @@ from processes import Launcher, Process, smollm2
 def lazaret(tmp_path: Path) -> Iterator[Launcher]:
     with closing(Launcher(tmp_path)) as launcher:
         yield launcher
+
+
+@pytest.fixture
+def cable() -> Iterator[Cable]:
+    with closing(Cable()) as cable:
+        yield cable
 
 
 @pytest.fixture(scope="session")

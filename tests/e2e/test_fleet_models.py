@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from cable import Cable, Call
 from etcd_cluster import Etcd
 from fleet import Answer, Fleet
 from hub import Hub
@@ -129,7 +130,7 @@ def test_one_download_serves_three_nodes_and_a_stand_in_across_restarts(
             hub.release()
         added = adding.result()
     assert added.returncode == 0, added.stderr
-    assert "downloading" in added.stderr and "3/3" in added.stdout
+    assert "3/3" in added.stdout
     fleet.assert_served_alike("m", set("abc"))
     assert {it.id for it in fleet.coordinator.client.models.list()} == {"m", OLD}
 
@@ -149,6 +150,35 @@ def test_one_download_serves_three_nodes_and_a_stand_in_across_restarts(
     eventually(lambda: fleet.replicas(OLD) == dict.fromkeys("bcd", "ready"))
     assert all(fleet.engines()[node, OLD] == engines[node, OLD] for node in "bc")
     assert len(hub.downloads) == 1
+
+
+def test_waiting_outlasts_a_coordinator_that_dies_before_it_has_answered(
+    lazaret: Launcher, hub: Hub, cable: Cable
+) -> None:
+    fleet = Harbour(lazaret, "a")
+    cable.lead_to(fleet.address)
+    add = ["models", "add", OLD, "--wait", "--url", cable.address]
+    # The command first lists the models. That answer gets through, and the next does not.
+    assert run("models", "list", "--url", cable.address).returncode == 0
+    cable.plan(Call(stall_at=cable.calls[0].carried))
+    hub.hold_at(1_100_000)
+    progress = lazaret.folder / "progress"
+    with ThreadPoolExecutor() as pool:
+        adding = pool.submit(run, *add, under=("sh", "-c", 'exec "$@" 2>"$0"', str(progress)))
+        try:
+            eventually(lambda: hub.downloads)
+            fleet.restart_coordinator()
+            eventually(lambda: adding.done() or "downloading" in progress.read_text())
+        finally:
+            hub.release()
+        added = adding.result()
+    assert added.returncode == 0, progress.read_text()
+    assert "1/1" in added.stdout and len(hub.downloads) == 1
+
+    fleet.coordinator.stop()
+    cable.plan()
+    assert "cannot reach a coordinator" in run(*add).stderr
+    assert len(cable.calls) == 1, "one that is not there to begin with is not waited for"
 
 
 @pytest.mark.parametrize(

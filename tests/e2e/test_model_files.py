@@ -6,7 +6,7 @@ import signal
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +32,6 @@ def hub(lazaret: Launcher) -> Iterator[Hub]:
         hub.put(OTHER, {"other-Q4_K_M.gguf": tiny_model("qwen2")})
         lazaret.under = hub.under(lazaret.folder)
         yield hub
-
-
-@pytest.fixture
-def cable() -> Iterator[Cable]:
-    with closing(Cable()) as cable:
-        yield cable
 
 
 @pytest.fixture

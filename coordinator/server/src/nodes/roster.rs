@@ -11,6 +11,7 @@ use lazaret_fleet::{
 use lazaret_proto::NodeStatus;
 use lazaret_store::{Ledger, StoreError, View};
 use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::Instant;
 use tonic::transport::Channel;
 
 use super::archive::{Archive, News};
@@ -26,6 +27,7 @@ pub(crate) struct Roster {
     pub ledger: Ledger,
     pub traffic: Traffic,
     pub(super) patience: Patience,
+    pub(super) started: Instant,
     /// The share of the nodes' work that goes to audits.
     pub(super) audit_share: f64,
     pub(super) cards: Cards,
@@ -61,6 +63,7 @@ impl Roster {
             ledger,
             traffic: Traffic::default(),
             patience,
+            started: Instant::now(),
             audit_share,
             cards: Cards::default(),
             waiting_room: Semaphore::new(patience.waiting),

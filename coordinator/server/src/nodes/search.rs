@@ -22,7 +22,7 @@ const MOST_OFFERS: usize = 16;
 pub struct Patience {
     /// For an engine that is restarting, for a verdict, or for room to go on with an answer.
     pub restart: Duration,
-    /// For a node to come back, when all that could go on with an answer are lost.
+    /// For a node to come back, when all that could go on with an answer or take a model are lost.
     pub rejoin: Duration,
     /// For a node that answers no ping.
     pub silence: Duration,

@@ -1,6 +1,7 @@
 //! Asks a running coordinator.
 
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use lazaret_fleet::{Hold, NodeName};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -17,6 +18,9 @@ use crate::access::Secret;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a coordinator waits for a node and then for its store.
 const TIMEOUT: Duration = Duration::from_secs(45);
+/// For a coordinator to restart.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const MOST_BYTES: u64 = 256 << 20;
 const KEY_OPTIONS: &str = "give --admin-key-file FILE, or set LAZARET_ADMIN_KEY";
 
@@ -164,6 +168,22 @@ impl Client {
 
     fn unreachable(&self, why: ureq::Error) -> ClientError {
         ClientError::Unreachable { url: self.url.clone(), why: why.to_string() }
+    }
+}
+
+/// Repeats a call while its coordinator is away. The call may have taken effect all the same, so it
+/// must be one that is safe to make twice.
+pub(super) fn through_restart<T>(
+    call: impl Fn() -> Result<T, ClientError>,
+) -> Result<T, ClientError> {
+    let mut missed = None;
+    loop {
+        match call() {
+            Err(ClientError::Unreachable { .. })
+                if missed.get_or_insert_with(Instant::now).elapsed() < LONGEST_ABSENCE => {}
+            answer => return answer,
+        }
+        sleep(RETRY_PAUSE);
     }
 }
 

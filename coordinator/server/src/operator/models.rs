@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use ureq::http::Method;
 
+use super::client::through_restart;
 use super::models_text::progress_line;
 use super::{Client, ClientError, MODELS_PATH};
 
@@ -18,8 +19,6 @@ const LOOK_PERIOD: Duration = Duration::from_millis(200);
 const PROGRESS_PERIOD: Duration = Duration::from_secs(2);
 /// A node retries at once what has failed, so a model is given up only once it stays stuck.
 const STUCK_TIME: Duration = Duration::from_secs(3);
-/// Placing a model outlasts its coordinator's restart, and so does waiting for it.
-const LONGEST_ABSENCE: Duration = Duration::from_secs(60);
 
 /// What is left out stays as it is, or for a new model takes its default.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -133,6 +132,19 @@ impl Client {
         self.call_within(ADDING_TIME, Method::POST, MODELS_PATH, Some(json!(addition)))
     }
 
+    /// Adds a model and [follows](Self::follow_model) it, even if the coordinator restarts before it
+    /// has answered.
+    pub fn add_and_follow_model(
+        &self,
+        addition: &Addition,
+        tell: impl FnMut(&str),
+    ) -> Result<FleetModelReport, ClientError> {
+        // A wrong address is not to be taken for a restart.
+        self.fleet_models()?;
+        let added = through_restart(|| self.add_model(addition))?;
+        self.follow_model(&added.name, tell)
+    }
+
     pub fn remove_model(&self, name: &str) -> Result<RemovalReport, ClientError> {
         self.call(Method::POST, &format!("{MODELS_PATH}/remove"), Some(json!({ "name": name })))
     }
@@ -190,13 +202,7 @@ impl Client {
     }
 
     fn look_for(&self, name: &str) -> Result<Option<FleetModelReport>, ClientError> {
-        let began = Instant::now();
-        loop {
-            match self.fleet_models() {
-                Err(ClientError::Unreachable { .. }) if began.elapsed() < LONGEST_ABSENCE => {}
-                answer => return Ok(answer?.into_iter().find(|report| report.name == name)),
-            }
-            sleep(LOOK_PERIOD);
-        }
+        let reports = through_restart(|| self.fleet_models())?;
+        Ok(reports.into_iter().find(|report| report.name == name))
     }
 }

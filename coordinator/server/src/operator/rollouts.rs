@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lazaret_fleet::NodeName;
 use lazaret_fleet::flags::{Author, Selector};
@@ -11,14 +11,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use ureq::http::Method;
 
+use super::client::through_restart;
 use super::flags_text::{because, grouped, indented, on_or_off};
 use super::incidents::time;
 use super::table::{NOTHING, align, printable};
 use super::{Client, ClientError, ROLLOUTS_PATH};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
-/// A rollout outlasts its coordinator's restart, and so does waiting for it.
-const LONGEST_ABSENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RolloutReport {
@@ -153,28 +152,21 @@ impl Client {
         id: RolloutId,
         mut tell: impl FnMut(&str),
     ) -> Result<RolloutReport, ClientError> {
-        let (mut told, mut waits, mut heard) = (Vec::new(), BTreeSet::new(), Instant::now());
+        let (mut told, mut waits) = (Vec::new(), BTreeSet::new());
         loop {
-            match self.rollout(id) {
-                Err(ClientError::Unreachable { .. }) if heard.elapsed() < LONGEST_ABSENCE => {}
-                Err(error) => return Err(error),
-                Ok(report) => {
-                    let news = report.timeline.iter().filter(|moment| !told.contains(*moment));
-                    news.for_each(|moment| tell(&printable(&moment_line(moment))));
-                    if !report.is_moving() {
-                        return Ok(report);
-                    }
-                    let moving =
-                        report.tracks.iter().filter(|it| it.is_moving() && !it.reason.is_empty());
-                    for it in moving {
-                        let line = format!("    {} at {}: {}", it.model, it.stage, it.reason);
-                        if waits.insert(line.clone()) {
-                            tell(&printable(&line));
-                        }
-                    }
-                    (told, heard) = (report.timeline, Instant::now());
+            let report = through_restart(|| self.rollout(id))?;
+            let news = report.timeline.iter().filter(|moment| !told.contains(*moment));
+            news.for_each(|moment| tell(&printable(&moment_line(moment))));
+            if !report.is_moving() {
+                return Ok(report);
+            }
+            for it in report.tracks.iter().filter(|it| it.is_moving() && !it.reason.is_empty()) {
+                let line = format!("    {} at {}: {}", it.model, it.stage, it.reason);
+                if waits.insert(line.clone()) {
+                    tell(&printable(&line));
                 }
             }
+            told = report.timeline;
             sleep(LOOK_PERIOD);
         }
     }

@@ -49,34 +49,30 @@ pub(crate) enum ModelsError {
     Store(#[from] StoreError),
 }
 
+impl ModelsError {
+    fn wants_a_node(&self) -> bool {
+        matches!(
+            self,
+            Self::NoNode
+                | Self::NotFound(_)
+                | Self::Unreachable { .. }
+                | Self::Amend(AmendError::NoPlace { .. })
+        )
+    }
+}
+
 impl Roster {
     pub async fn add_model(&self, addition: Addition) -> Result<FleetModelReport, ModelsError> {
         check(&addition)?;
-        let Addition { model, name, replicas, labels, context, aliases } = addition;
-        // A model that has been added keeps its files, whatever the hub has by now.
-        let (default_name, found) = match self.read(|fleet| fleet.stowage().live(&model).cloned()) {
-            Some(Listing { files, content, keepers: on, .. }) => {
-                (model, Found { files, content, on })
-            }
-            None => self.inspect(&model).await?,
-        };
-        let name = name.unwrap_or(default_name);
-        let wish = Wish { name: name.clone(), found, replicas, labels, context, aliases };
-
-        let began = Instant::now();
-        loop {
-            let was_unsettled = self.is_unsettled();
-            let added = self.commit(|edit| {
-                let hosts = self.lock().hosts();
-                records::amend(edit, |stowage| Ok(stowage.add(wish.clone(), &hosts)?))
-            });
-            match added.await {
-                Err(ModelsError::Amend(AmendError::Leaving(_) | AmendError::NoPlace { .. }))
-                    if was_unsettled && began.elapsed() < SETTLING_TIME => {}
+        // After a restart, the node that has the files or the room may not be back yet.
+        let all_back = self.started + self.patience.rejoin;
+        let name = loop {
+            let known = self.depots().len();
+            match self.store_model(addition.clone()).await {
+                Err(error) if error.wants_a_node() && self.gains_depot(known, all_back).await => {}
                 outcome => break outcome?,
             }
-            sleep(LOOK_PERIOD).await;
-        }
+        };
         tracing::info!("the operator has added {name:?}");
 
         let began = Instant::now();
@@ -125,6 +121,40 @@ impl Roster {
             PruneReport { node: node.into(), freed: freed.into_iter().map(model).collect(), error }
         });
         join_all(pruned).await
+    }
+
+    /// Gives its name.
+    async fn store_model(&self, addition: Addition) -> Result<String, ModelsError> {
+        let Addition { model, name, replicas, labels, context, aliases } = addition;
+        // A model that has been added keeps its files, whatever the hub has by now.
+        let (default_name, found) = match self.read(|fleet| fleet.stowage().live(&model).cloned()) {
+            Some(Listing { files, content, keepers: on, .. }) => {
+                (model, Found { files, content, on })
+            }
+            None => self.inspect(&model).await?,
+        };
+        let name = name.unwrap_or(default_name);
+        let wish = Wish { name: name.clone(), found, replicas, labels, context, aliases };
+
+        let began = Instant::now();
+        loop {
+            let was_unsettled = self.is_unsettled();
+            let added = self.commit(|edit| {
+                let hosts = self.lock().hosts();
+                records::amend(edit, |stowage| Ok(stowage.add(wish.clone(), &hosts)?))
+            });
+            match added.await {
+                Err(ModelsError::Amend(AmendError::Leaving(_) | AmendError::NoPlace { .. }))
+                    if was_unsettled && began.elapsed() < SETTLING_TIME => {}
+                Err(ModelsError::Amend(AmendError::NoPlace { reasons, .. }))
+                    if reasons.is_empty() =>
+                {
+                    return Err(ModelsError::NoNode);
+                }
+                outcome => return outcome.map(|()| name),
+            }
+            sleep(LOOK_PERIOD).await;
+        }
     }
 
     /// Whether there may be more room in a moment.

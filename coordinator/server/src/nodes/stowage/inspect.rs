@@ -8,7 +8,7 @@ use lazaret_fleet::stowage::{Files, Found};
 use lazaret_fleet::{NodeName, NodeState};
 use lazaret_proto::depot_client::DepotClient;
 use lazaret_proto::{InspectRequest, Inspection, describe};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
@@ -41,12 +41,18 @@ impl Roster {
         able.map(|(name, it)| (name.clone(), DepotClient::new(it.channel.clone()))).collect()
     }
 
+    /// Waits for more depots than `known`. False if the deadline comes first.
+    pub(super) async fn gains_depot(&self, known: usize, deadline: Instant) -> bool {
+        let mut changes = self.changes();
+        let joined =
+            async { while self.depots().len() <= known && changes.changed().await.is_ok() {} };
+        timeout_at(deadline, joined).await.is_ok()
+    }
+
     /// Gives the model's default name too. The hub is asked only if no node has the files.
     pub(super) async fn inspect(&self, source: &str) -> Result<(String, Found), ModelsError> {
         // A script may give the command right after it has started its first node.
-        let mut changes = self.changes();
-        let joined = async { while self.depots().is_empty() && changes.changed().await.is_ok() {} };
-        let _ = timeout(self.patience.rejoin, joined).await;
+        self.gains_depot(0, Instant::now() + self.patience.rejoin).await;
         let depots = self.depots();
         let asked =
             depots.iter().map(async |(node, depot)| (node, ask(depot, source, false).await));
