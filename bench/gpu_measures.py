@@ -31,11 +31,9 @@ NEWEST_OVER_B9222 = {
     ("qwen3-4b", "pp"): (14795 / 12172, 11244 / 9178),
     ("qwen3-coder-30b-a3b", "pp"): (9980 / 8732, 7410 / 6559),
 }
-# Steps of 100 tokens begin here: everywhere until a split of the 4B takes its second page, then
-# where the second pages fill the H100 once more, and where a split of the 30B takes its second.
-STEPS = [*range(0, 4300, 100), 5100, 6200, 8100]
-DEPTHS = sorted({*STEPS, *(depth + 100 for depth in STEPS), 1470, 4800, 16384, 32768})
-STREAMS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 32, 33, 40, 41, 48, 49, 56, 57, 64]
+# All of them, since a kernel's boundaries move with the model and the tuning.
+DEPTHS = sorted({*range(0, 32801, 100), 1470, 16384, 32768})
+STREAMS = list(range(1, 65))
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,13 @@ class Programs:
     lazaret: Path
     llama: Path
 
-    def bench(self, model: Model, options: str) -> dict[tuple[str, int, int], float]:
+    def bench(
+        self, model: Model, options: str, temperature: float = 1
+    ) -> dict[tuple[str, int, int], float]:
         """Medians by test, depth and streams. Greedy streams would fall into loops, and on a
         mixture then read few experts, so tokens are drawn at random as llama-bench's are."""
         command = [self.lazaret, "bench", model.path, "--device", "vulkan", "--json"]
-        rows = json.loads(output_of(command, f"--temperature 1 {options}"))
+        rows = json.loads(output_of(command, f"--temperature {temperature} {options}"))
         return {
             (r["test"], r["depth"], r["streams"]): statistics.median(r["samples"]) for r in rows
         }
@@ -116,7 +116,7 @@ def streams(programs: Programs, model: Model) -> Figures:
     for count in STREAMS:
         own = ours["tg", 128, count]
         figure = {"streams": count, "lazaret": own}
-        if count - 1 in STREAMS:
+        if count > 1:
             figure["change %"] = 100 * (own / ours["tg", 128, count - 1] - 1)
         if count in theirs:
             figure |= {"b9222": theirs[count], "ratio": own / theirs[count]}
@@ -186,6 +186,13 @@ def many_streams(server: Server) -> dict[str, Any]:
     return {"32 streams": speed, "sameness": sameness(server, [1, 2, 3, 4, 6, 7, 12, 16, 24, 31])}
 
 
+def many_streams_in_engine(programs: Programs, model: Model, prompt: int) -> float:
+    """The work of `many_streams` with no server: generated tokens a second, prefill included."""
+    prefill = programs.bench(model, f"-p {prompt} -n 0 -r 3 --streams 32")["pp", 0, 32]
+    decode = programs.bench(model, f"-p 0 -n 128 -d {prompt} -r 3 --streams 32", temperature=0)
+    return 128 / (prompt / prefill + 128 / decode["tg", prompt, 32])
+
+
 def longest_stall(server: Server) -> float:
     """The longest wait of a running stream while a prompt of 16,000 words arrives."""
     with ThreadPoolExecutor() as pool:
@@ -216,16 +223,14 @@ def http(programs: Programs, model: Model) -> Figures:
             for _ in range(4)
         ]
         gap = statistics.median((times[-1] - times[0]) / 511 for times in runs[1:])
-        yield {
-            "server": "lazaret",
-            "first start s": first_start,
-            "start s": start,
-            **many_streams(server),
-        }
+        many, prompt = many_streams(server), server.chat(0, 1)["usage"]["prompt_tokens"]
+        yield {"server": "lazaret", "first start s": first_start, "start s": start, **many}
         yield {
             "gap over bench %": 100 * (gap * in_engine - 1),
             "stall ms": 1000 * longest_stall(server),
         }
+    unserved = many_streams_in_engine(programs, model, prompt)
+    yield {"32 streams in the engine": unserved, "kept %": 100 * many["32 streams"] / unserved}
 
     peer: list[str | Path] = [programs.llama / "llama-server", "-m", model.path, "--port", "PORT"]
     peer += ["-fa", "on", "-np", "32", "-c", "32768"]

@@ -26,7 +26,8 @@ def main() -> None:
         for measure, key, label in lines:
             own = [r for r in rows if (r["model"], r["measure"]) == (model, measure) and key in r]
             points = [(r["depth"], r[key]) for r in own if r.get("test", "tg") == "tg"]
-            plot.plot([x for x, _ in points], [y for _, y in points], ".-", label=label)
+            style = "-" if key == "lazaret" else ".-"
+            plot.plot([x for x, _ in points], [y for _, y in points], style, label=label)
         plot.set_xscale("function", functions=(lambda x: abs(x) ** 0.5, lambda x: x**2))
         plot.set_xticks([0, 2000, 4800, 16384, 32768])
         plot.set(title=model, xlabel="depth (square-root scale)", xlim=(0, None), ylim=(0, None))
