@@ -64,7 +64,10 @@ def test_an_audit_catches_a_wrong_answer_that_no_canary_meets(lazaret: Launcher)
     assert {incident["node"] for incident in fleet.get("incidents")} == {"a"}
 
 
-def test_a_node_far_slower_than_its_class_is_found(lazaret: Launcher) -> None:
+def test_a_node_far_slower_than_its_class_is_found(
+    lazaret: Launcher, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LAZARET_TEST_CLOCK", "1")
     fleet = Fleet(lazaret, node_options=FREQUENT_CANARIES)
     eventually(lambda: "pace" in fleet.node("a")["models"][0]["checks"])
     fleet.command("drill", "a", "slow", "--kernel", "decode_split", "--by", "10")

@@ -40,6 +40,13 @@ impl Default for PaceRecord {
     }
 }
 
+impl PaceRecord {
+    /// For each report, since the next may replace it before paces are compared.
+    pub fn note(&mut self, pace: Pace) {
+        self.best = self.best.min(pace.micros_per_token.max(1));
+    }
+}
+
 impl Fleet {
     pub(crate) fn compare_paces(&mut self) -> Vec<Laggard> {
         let (mut by_plan, mut by_files) = (BTreeMap::new(), BTreeMap::new());
@@ -86,7 +93,6 @@ impl Berth {
         if std::mem::replace(&mut record.last_run, run) == run {
             return false;
         }
-        record.best = record.best.min(micros);
         // CPUs of one class may have two cores or two hundred, so one must also have slowed down.
         let has_slowed = f64::from(micros) >= f64::from(record.best) * FAR_SLOWER;
         let is_slow = slower_by >= FAR_SLOWER && (has_slowed || !self.replica.is_on_cpu);

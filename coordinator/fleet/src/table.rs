@@ -153,6 +153,9 @@ impl Berth {
         if new.plan != old.plan {
             self.pace = Default::default();
         }
+        if let Some(pace) = new.pace {
+            self.pace.note(pace);
+        }
         (&new.content, &new.files, new.state, new.standing)
             != (&old.content, &old.files, old.state, old.standing)
     }

@@ -152,3 +152,19 @@ fn a_node_is_slow_only_when_far_behind_its_class_three_times_running() {
     assert_eq!(accused(false, &[lame; 3]), "b");
     assert_eq!(accused(true, &[lame; 3]), "", "it may just have fewer cores");
 }
+
+#[test]
+fn a_cpus_best_pace_counts_even_if_it_was_replaced_before_a_tick() {
+    let (mut fleet, links) = fleet_of("ab");
+    let mut found = Vec::new();
+    for (runs, paces) in (0..).zip([[10, 10], [10, 50], [10, 50], [10, 50]]) {
+        for (link, micros_per_token) in links.iter().zip(paces) {
+            let pace = Some(Pace { micros_per_token, runs });
+            fleet.report(link, vec![Replica { pace, is_on_cpu: true, ..replica() }], 0);
+        }
+        if runs > 0 {
+            found.extend(fleet.tick(Duration::ZERO).into_iter().map(|slow| slow.node));
+        }
+    }
+    assert_eq!(found, [links[1].node.clone()]);
+}
