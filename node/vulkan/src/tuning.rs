@@ -43,6 +43,10 @@ pub(crate) struct Tuning {
     pub expert_tokens: usize,
     /// Up to this many rows, each goes to its experts alone, and nothing is sorted.
     pub unsorted_rows: usize,
+    /// The threads that a product of several such rows should start, and the blocks that a thread
+    /// fetches in each turn where that gives it several runs.
+    pub unsorted_threads: usize,
+    pub unsorted_ahead: usize,
     /// Copies of the IQ4 table in shared memory. More mean fewer bank conflicts and a longer start.
     pub iq4_copies: usize,
 
@@ -138,8 +142,11 @@ impl Tuning {
             // the rows in four shares up to 40, so the 33rd stream adds no pass over the weights.
             tokens: 10,
             expert_tokens: 4,
-            // At 8 rows of the 30B sorting is 8% slower, and at 32 a third faster.
-            unsorted_rows: 8,
+            // On an H200, sorting the 30B's rows is 14% slower at 8, 4% at 12, and level at 16.
+            unsorted_rows: 12,
+            // There the two together gain 7% at 8 rows. Fewer threads alone gain nothing.
+            unsorted_threads: 100_000,
+            unsorted_ahead: 4,
             // 1 copy was 9% slower, and 32, which take longer to fill, 3%.
             iq4_copies: 16,
             // Few tiles leave most cores idle, where threads can share a tile among several. Many
@@ -209,6 +216,9 @@ impl Tuning {
             max_runs: 16,
             batch_threads: 40_000,
             expert_threads: 20_000,
+            unsorted_threads: 35_000,
+            // Rows that share an expert find less of it in a smaller cache.
+            unsorted_rows: 8,
             groups: 48,
             cores: 48,
             all_splits_rows: 0,
@@ -274,6 +284,8 @@ impl Tuning {
             self.submission_work,
             self.batch_threads,
             self.expert_threads,
+            self.unsorted_threads,
+            self.unsorted_ahead,
             self.min_runs,
             self.max_runs,
             self.ahead,

@@ -197,6 +197,7 @@ impl Lowering<'_> {
             (self.context.target.capabilities, &self.context.target.tuning);
         let first = &products[0];
         let sorted = self.is_routed(first) && !self.is_unsorted();
+        let is_unsorted_batch = self.is_routed(first) && !sorted && self.rows > 1;
         let ranks = if sorted { 1 } else { share.ranks };
         let most_tokens = match (self.is_routed(first), sorted) {
             // Fewer tokens to a workgroup, until there are enough workgroups.
@@ -207,22 +208,28 @@ impl Lowering<'_> {
             (true, false) => 1,
         };
 
+        // In a batch, fewer and longer teams overlap one workgroup's start with another's end.
+        let team_runs = |tokens: usize| {
+            let workgroups =
+                y * (self.rows * self.context.graph.vectors_per_row(first.out)).div_ceil(tokens);
+            let spare = |wanted: usize| (workgroups * runs * share.lanes / wanted).max(1);
+            let wanted = match tokens {
+                1 if is_unsorted_batch => 1 << spare(tuning.unsorted_threads).min(runs).ilog2(),
+                1 => 1,
+                _ => spare(if sorted { tuning.expert_threads } else { tuning.batch_threads }),
+            };
+            let most = (ranks * runs / tokens.max(tuning.min_teams)).max(1);
+            // Past eight tokens, a team for each run would leave no shared memory for its inputs.
+            wanted.max(tokens.div_ceil(8)).min(most)
+        };
         // A block of floats takes several times a quantised one's registers.
         let vectors = products.iter().map(|product| self.format(product.weight).vectors).max()?;
         let cost = share.matrices * vectors.max(1);
         let ahead = |tokens: usize| match tokens {
+            1 if team_runs(1) > 1 => (tuning.unsorted_ahead / cost).clamp(1, run_blocks),
             1 if run_blocks * cost <= tuning.at_once => run_blocks,
             1 => (tuning.ahead / cost).clamp(1, run_blocks),
             _ => (tuning.batch_ahead / cost).clamp(1, run_blocks),
-        };
-        // With several tokens, fewer and longer teams overlap one workgroup's start with another's end.
-        let team_runs = |tokens: usize| {
-            let workgroups =
-                y * (self.rows * self.context.graph.vectors_per_row(first.out)).div_ceil(tokens);
-            let wanted = if sorted { tuning.expert_threads } else { tuning.batch_threads };
-            let spare = if tokens > 1 { workgroups * runs * share.lanes / wanted } else { 1 };
-            // Past eight tokens, a team for each run would leave no shared memory for its inputs.
-            spare.max(tokens.div_ceil(8)).clamp(1, (runs / tokens.max(tuning.min_teams)).max(1))
         };
         let threads = |tokens: usize| {
             (share.lanes * (ranks * runs.div_ceil(team_runs(tokens))).max(tokens))

@@ -76,7 +76,9 @@ fn an_unquantised_model_gives_the_same_bits_in_any_batch() {
 
 #[test]
 fn a_mixture_gives_the_same_bits_in_any_batch() {
-    check(Shape { heads: 4, head_dim: 64, ..Shape::TINY_QWEN3MOE }, Mix::Q4KM, "{}");
+    // So few threads that, in a small batch, a team takes several runs of its expert.
+    let long_teams = r#"{"unsorted_threads": 500, "min_teams": 1}"#;
+    check(Shape { heads: 4, head_dim: 64, ..Shape::TINY_QWEN3MOE }, Mix::Q4KM, long_teams);
 }
 
 #[test]
