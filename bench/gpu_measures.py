@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -34,6 +35,10 @@ NEWEST_OVER_B9222 = {
 # All of them, since a kernel's boundaries move with the model and the tuning.
 DEPTHS = sorted({*range(0, 32801, 100), 1470, 16384, 32768})
 STREAMS = list(range(1, 65))
+# The largest of hundreds of steps may be noise, so one that falls by more than this many percent is
+# measured again. The targets are 2 and 10.
+DOUBTFUL_DEPTH_FALL = 1.5
+DOUBTFUL_STREAMS_FALL = 8
 
 
 @dataclass(frozen=True)
@@ -50,13 +55,15 @@ class Programs:
     def bench(
         self, model: Model, options: str, temperature: float = 1
     ) -> dict[tuple[str, int, int], float]:
-        """Medians by test, depth and streams. Greedy streams would fall into loops, and on a
-        mixture then read few experts, so tokens are drawn at random as llama-bench's are."""
+        """Medians by test, depth and streams, over every turn of a case. By default tokens are
+        drawn at random, as llama-bench's are: greedy streams fall into loops, and on a mixture
+        then read few experts."""
         command = [self.lazaret, "bench", model.path, "--device", "vulkan", "--json"]
         rows = json.loads(output_of(command, f"--temperature {temperature} {options}"))
-        return {
-            (r["test"], r["depth"], r["streams"]): statistics.median(r["samples"]) for r in rows
-        }
+        samples: dict[tuple[str, int, int], list[float]] = defaultdict(list)
+        for row in rows:
+            samples[row["test"], row["depth"], row["streams"]] += row["samples"]
+        return {case: statistics.median(speeds) for case, speeds in samples.items()}
 
     def llama_bench(self, model: Model, options: str, **env: str) -> dict[tuple[str, int], float]:
         command = [self.llama / "llama-bench", "-m", model.path]
@@ -106,35 +113,60 @@ def portable(programs: Programs, model: Model) -> Figures:
         yield {"test": test, "depth": depth, "lazaret": own, "b9222": peer, "ratio": own / peer}
 
 
+def scan(
+    measure: Callable[[str], dict[int, float]], points: list[int], step: int, doubtful_fall: float
+) -> dict[int, dict[str, float]]:
+    """The speed at each point, and its change from `step` before. `measure` takes points with commas
+    between them. Both sides of a doubtful fall are measured again, in three turns each."""
+
+    def change(speeds: dict[int, float], point: int) -> float:
+        return 100 * (speeds[point] / speeds[point - step] - 1)
+
+    speeds = measure(",".join(map(str, points)))
+    changes = {point: change(speeds, point) for point in points if point - step in speeds}
+    doubtful = [point for point in changes if changes[point] < -doubtful_fall]
+    turns = ",".join(f"{point - step},{point}" for point in doubtful for _ in range(3))
+    again = measure(turns) if doubtful else {}
+
+    figures = {point: {"lazaret": speeds[point]} for point in points}
+    for point in changes:
+        figures[point]["change %"] = changes[point]
+    for point in doubtful:
+        figures[point]["again %"] = change(again, point)
+    return figures
+
+
 def streams(programs: Programs, model: Model) -> Figures:
     """Decode of many streams in the engine, each after a prompt of 128 tokens."""
-    ours = programs.bench(model, f"-p 0 -n 128 -d 128 -r 1 --streams {','.join(map(str, STREAMS))}")
+
+    def measure(counts: str) -> dict[int, float]:
+        speeds = programs.bench(model, f"-p 0 -n 128 -d 128 -r 1 --streams {counts}")
+        return {count: speed for (_, _, count), speed in speeds.items()}
+
+    ours = scan(measure, STREAMS, 1, DOUBTFUL_STREAMS_FALL)
     command = [programs.llama / "llama-batched-bench", "-m", model.path]
     options = "-fa on -c 16384 -npp 128 -ntg 128 -npl 8,32,8,32 --output-format jsonl"
     rows = [json.loads(row) for row in output_of(command, options).splitlines() if row[:1] == "{"]
     theirs = {row["pl"]: row["speed_tg"] for row in rows}
-    for count in STREAMS:
-        own = ours["tg", 128, count]
-        figure = {"streams": count, "lazaret": own}
-        if count > 1:
-            figure["change %"] = 100 * (own / ours["tg", 128, count - 1] - 1)
+    for count, figure in ours.items():
         if count in theirs:
-            figure |= {"b9222": theirs[count], "ratio": own / theirs[count]}
-        yield figure
+            figure |= {"b9222": theirs[count], "ratio": figure["lazaret"] / theirs[count]}
+        yield {"streams": count, **figure}
 
 
 def depths(programs: Programs, model: Model) -> Figures:
     """Decode against depth, and at some depths with decode_split off."""
-    ours = programs.bench(model, f"-p 0 -n 32 -r 3 -d {','.join(map(str, DEPTHS))}")
+
+    def measure(depths: str) -> dict[int, float]:
+        speeds = programs.bench(model, f"-p 0 -n 32 -r 3 -d {depths}")
+        return {depth: speed for (_, depth, _), speed in speeds.items()}
+
+    ours = scan(measure, DEPTHS, 100, DOUBTFUL_DEPTH_FALL)
     off = programs.bench(model, "-p 0 -n 16 -r 2 -d 0,2000,4800,16384 --kernel decode_split=off")
-    for depth in DEPTHS:
-        own = ours["tg", depth, 1]
-        figure = {"depth": depth, "lazaret": own}
-        if depth - 100 in DEPTHS:
-            figure["change %"] = 100 * (own / ours["tg", depth - 100, 1] - 1)
+    for depth, figure in ours.items():
         if ("tg", depth, 1) in off:
             figure["decode_split off"] = off["tg", depth, 1]
-        yield figure
+        yield {"depth": depth, **figure}
 
 
 def token_times(url: str, name: str, prompt: str, tokens: int, **extra: Any) -> list[float]:
