@@ -88,39 +88,68 @@ impl<'a> Client<'a> {
     }
 
     pub fn listing(&self) -> Result<Listing, HubError> {
-        let api = format!("{}/api/models/{}", self.settings.endpoint, self.repo);
-        let odd = |reason: String| HubError::BadAnswer { url: api.clone(), reason };
-        let (Revision { sha: commit }, _) = self.json(&format!("{api}/revision/main"))?;
-        if !is_checksum(&commit) {
-            return Err(odd(format!("{commit:?} is no commit")));
+        let (Revision { sha }, _) = self.json(&format!("{}/revision/main", self.api()))?;
+        match self.listing_of(sha) {
+            // A mirror may name the hub's newest commit while it still holds an older one.
+            Err(HubError::NotFound(_)) => self.listing_of(self.served_commit()?),
+            listing => listing,
         }
+    }
+
+    fn api(&self) -> String {
+        format!("{}/api/models/{}", self.settings.endpoint, self.repo)
+    }
+
+    fn odd(&self, reason: String) -> HubError {
+        HubError::BadAnswer { url: self.api(), reason }
+    }
+
+    /// The commit that comes with a small file of the main branch. A large one comes from elsewhere.
+    fn served_commit(&self) -> Result<String, HubError> {
+        let unknown = || self.odd("it does not hold the commit that it names".to_owned());
+        let files = self.files("main")?;
+        let small = files.iter().find(|file| !file.is_large()).ok_or_else(unknown)?;
+        let response = self.get(&self.file_url("main", &small.path), 0, None)?;
+        let commit = response.headers().get("x-repo-commit").and_then(|it| it.to_str().ok());
+        commit.map(str::to_owned).ok_or_else(unknown)
+    }
+
+    fn listing_of(&self, commit: String) -> Result<Listing, HubError> {
+        if !is_checksum(&commit) {
+            return Err(self.odd(format!("{commit:?} is no commit")));
+        }
+        Ok(Listing { files: self.files(&commit)?, commit })
+    }
+
+    fn files(&self, revision: &str) -> Result<Vec<RemoteFile>, HubError> {
         let (mut files, mut query) = (Vec::new(), "recursive=true".to_owned());
         for _ in 0..MOST_PAGES {
             let (page, next): (Vec<RemoteFile>, _) =
-                self.json(&format!("{api}/tree/{commit}?{query}"))?;
+                self.json(&format!("{}/tree/{revision}?{query}", self.api()))?;
             for file in page.into_iter().filter(|file| file.kind == "file") {
                 // The hub masks the checksums of a gated model that the user may not read.
                 if file.checksum().starts_with('*') {
                     return Err(HubError::Denied(self.repo.to_owned()));
                 }
                 if !is_checksum(file.checksum()) || !stays_inside(&file.path) {
-                    return Err(odd(format!("it lists {:?} as {:?}", file.path, file.checksum())));
+                    let listed = format!("it lists {:?} as {:?}", file.path, file.checksum());
+                    return Err(self.odd(listed));
                 }
                 files.push(file);
             }
-            let Some(next) = next else { return Ok(Listing { commit, files }) };
+            let Some(next) = next else { return Ok(files) };
             query = next;
         }
-        Err(odd("its list of files does not end".to_owned()))
+        Err(self.odd("its list of files does not end".to_owned()))
     }
 
-    pub fn file_url(&self, commit: &str, path: &str) -> String {
+    pub fn file_url(&self, revision: &str, path: &str) -> String {
         let escaped = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) {
             true => char::from(byte).to_string(),
             false => format!("%{byte:02X}"),
         };
         let path: String = path.bytes().map(escaped).collect();
-        format!("{}/{}/resolve/{commit}/{path}", self.settings.endpoint, self.repo)
+        format!("{}/{}/resolve/{revision}/{path}", self.settings.endpoint, self.repo)
     }
 
     /// With no `last` byte, all the rest.

@@ -45,6 +45,19 @@ fn sharded_safetensors_come_with_their_index_and_not_with_a_second_copy() {
 }
 
 #[test]
+fn a_mirror_that_lags_behind_the_commit_it_names_gives_the_one_it_holds() {
+    let hub = StandIn::with(FOLDER);
+    hub.state().lags_at = Some("../elsewhere");
+    let error = resolve(&hub, "").unwrap_err().to_string();
+    assert!(error.contains("is no commit"), "{error}");
+
+    hub.state().lags_at = Some(COMMIT);
+    let folder = resolve(&hub, "").unwrap();
+    assert_eq!(folder, cached(&hub).join("snapshots").join(COMMIT));
+    assert!(FOLDER.iter().all(|name| fs::read(folder.join(name)).unwrap() == contents(name)));
+}
+
+#[test]
 fn a_warm_cache_needs_no_network() {
     let hub = StandIn::with(FOLDER);
     let first = resolve(&hub, "").unwrap();

@@ -27,6 +27,8 @@ pub struct State {
     pub ignores_ranges: bool,
     pub flips_a_bit: bool,
     pub redirects_files_to: Option<String>,
+    /// It names a newer commit than it holds, and gives this one with the files of `main`.
+    pub lags_at: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -129,9 +131,14 @@ impl State {
         }
         let api = request.path.strip_prefix(&format!("/api/models/{REPO}/")).unwrap_or("");
         if api == "revision/main" {
-            return (200, String::new(), json!({ "sha": COMMIT }).to_string().into());
+            let sha = self.lags_at.map_or(COMMIT.to_owned(), |_| "f".repeat(40));
+            return (200, String::new(), json!({ "sha": sha }).to_string().into());
         }
-        if let Some(query) = api.strip_prefix(&format!("tree/{COMMIT}?")) {
+        if let Some(commit) = self.lags_at.filter(|_| request.path.contains("/resolve/main/")) {
+            return (200, format!("x-repo-commit: {commit}\r\n"), Vec::new());
+        }
+        let tree = |revision| api.strip_prefix(&format!("tree/{revision}?"));
+        if let Some(query) = tree(COMMIT).or(tree("main")) {
             return self.page(query.strip_prefix("cursor=").map_or(0, |at| at.parse().unwrap()));
         }
         let Some(mut body) = file_name(&request.path).and_then(|n| self.files.get(&n).cloned())
