@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,21 @@ def test_a_mistaken_option_is_refused_with_the_remedy() -> None:
         not_listening.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
         assert "cannot reach a coordinator" in refusal("nodes", "--url", url)
+
+
+def test_a_change_whose_answer_is_lost_is_said_to_be_in_doubt() -> None:
+    doubt, remove = "may have taken effect", ["models", "remove", "m"]
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(60)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        for command, changes in [(remove, True), (["nodes"], False)]:
+            refused = pool.submit(refusal, *command, "--url", url)
+            with listener.accept()[0] as connection:
+                assert connection.recv(1)
+                # Only one way, so that the rest of the request can still be sent.
+                connection.shutdown(socket.SHUT_WR)
+                assert (doubt in refused.result()) == changes
+    assert doubt not in refusal(*remove, "--url", url)
 
 
 def test_a_context_that_is_cut_to_fit_is_announced(

@@ -1,5 +1,6 @@
 //! Asks a running coordinator.
 
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -113,9 +114,10 @@ impl Client {
         body: Option<Value>,
     ) -> Result<T, ClientError> {
         let stranger = |why| ClientError::Stranger { url: self.url.clone(), why };
-        let mut response = self.exchange(method, path, body, Some(limit))?;
+        let mut response = self.exchange(&method, path, body, Some(limit))?;
         let (status, body) = (response.status().as_u16(), response.body_mut().with_config());
-        let body = body.limit(MOST_BYTES).read_to_vec().map_err(|why| self.unreachable(why))?;
+        let body =
+            body.limit(MOST_BYTES).read_to_vec().map_err(|why| self.unreachable(&method, why))?;
         if (200..300).contains(&status) {
             return serde_json::from_slice(&body).map_err(|error| stranger(error.to_string()));
         }
@@ -141,12 +143,12 @@ impl Client {
         path: &str,
         body: Option<Value>,
     ) -> Result<Response<Body>, ClientError> {
-        self.exchange(method, path, body, None)
+        self.exchange(&method, path, body, None)
     }
 
     fn exchange(
         &self,
-        method: Method,
+        method: &Method,
         path: &str,
         body: Option<Value>,
         limit: Option<Duration>,
@@ -163,11 +165,20 @@ impl Client {
             }
             None => run(&agent, request.body(()), limit),
         };
-        response.map_err(|why| self.unreachable(why))
+        response.map_err(|why| self.unreachable(method, why))
     }
 
-    fn unreachable(&self, why: ureq::Error) -> ClientError {
-        ClientError::Unreachable { url: self.url.clone(), why: why.to_string() }
+    fn unreachable(&self, method: &Method, why: ureq::Error) -> ClientError {
+        let had_connected = match &why {
+            ureq::Error::Io(error) => matches!(error.kind(), UnexpectedEof | ConnectionReset),
+            ureq::Error::Timeout(stage) => *stage == ureq::Timeout::Global,
+            _ => false,
+        };
+        let why = match had_connected && !method.is_safe() {
+            true => format!("{why}, though the request may have taken effect"),
+            false => why.to_string(),
+        };
+        ClientError::Unreachable { url: self.url.clone(), why }
     }
 }
 
