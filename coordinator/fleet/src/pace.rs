@@ -40,13 +40,6 @@ impl Default for PaceRecord {
     }
 }
 
-impl PaceRecord {
-    /// For each report, since the next may replace it before paces are compared.
-    pub fn note(&mut self, pace: Pace) {
-        self.best = self.best.min(pace.micros_per_token.max(1));
-    }
-}
-
 impl Fleet {
     pub(crate) fn compare_paces(&mut self) -> Vec<Laggard> {
         let (mut by_plan, mut by_files) = (BTreeMap::new(), BTreeMap::new());
@@ -83,6 +76,11 @@ impl Fleet {
 }
 
 impl Berth {
+    /// For each report, since the next may replace it before paces are compared.
+    pub(crate) fn note_pace(&mut self) {
+        self.pace.best = self.pace.best.min(self.micros().unwrap_or(u32::MAX));
+    }
+
     fn micros(&self) -> Option<u32> {
         self.replica.pace.map(|pace| pace.micros_per_token.max(1))
     }

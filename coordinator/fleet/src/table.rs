@@ -143,18 +143,16 @@ impl Berth {
     /// True if the change bears on other replicas.
     fn follow(&mut self, new: Replica, event: u64) -> bool {
         let old = std::mem::replace(&mut self.replica, new);
+        if self.replica.plan != old.plan {
+            self.pace = Default::default();
+        }
+        self.note_pace();
         let new = &self.replica;
         if new.standing == Standing::Suspect && old.standing != Standing::Suspect {
             self.suspect_since = event;
         }
         if new.plan != old.plan || new.state != old.state {
             self.cache = Odometer { epoch: event, tokens_written: 0 };
-        }
-        if new.plan != old.plan {
-            self.pace = Default::default();
-        }
-        if let Some(pace) = new.pace {
-            self.pace.note(pace);
         }
         (&new.content, &new.files, new.state, new.standing)
             != (&old.content, &old.files, old.state, old.standing)
