@@ -116,8 +116,8 @@ def portable(programs: Programs, model: Model) -> Figures:
 def scan(
     measure: Callable[[str], dict[int, float]], points: list[int], step: int, doubtful_fall: float
 ) -> dict[int, dict[str, float]]:
-    """The speed at each point, and its change from `step` before. `measure` takes points with commas
-    between them. Both sides of a doubtful fall are measured again, in three turns each."""
+    """The speed at each point, and its change from `step` before. `measure` takes points with
+    commas between them. Both sides of a doubtful fall are measured again, in three turns each."""
 
     def change(speeds: dict[int, float], point: int) -> float:
         return 100 * (speeds[point] / speeds[point - step] - 1)
