@@ -149,7 +149,12 @@ fn parse() -> Result<(Cli, Settings), clap::Error> {
 fn main() -> ExitCode {
     let (cli, settings) = parse().unwrap_or_else(|error| error.exit());
     let is_json = cli.command.server().is_some_and(|(_, logging)| logging.is_json);
-    match cli.command.run(&settings) {
+    let result = cli.command.run(&settings);
+    if result.is_err() {
+        // Never unlocked, so that a task that is still winding down cannot log after the error.
+        std::mem::forget(std::io::stderr().lock());
+    }
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads the output, `head` for one, has had enough of it.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
