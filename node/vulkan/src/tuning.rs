@@ -49,6 +49,8 @@ pub(crate) struct Tuning {
     pub unsorted_ahead: usize,
     /// Copies of the IQ4 table in shared memory. More mean fewer bank conflicts and a longer start.
     pub iq4_copies: usize,
+    /// The same for a dense one-row product whose workgroups have a core each.
+    pub lone_iq4_copies: usize,
 
     /// Pairs of tiles and rows, by rising tiles. A quantised dense product of at least so many tiles
     /// runs on matrix units from so many rows.
@@ -147,8 +149,11 @@ impl Tuning {
             // There the two together gain 7% at 8 rows. Fewer threads alone gain nothing.
             unsorted_threads: 100_000,
             unsorted_ahead: 4,
-            // 1 copy was 9% slower, and 32, which take longer to fill, 3%.
+            // 1 copy was 9% slower, and 32 were 3%: with them the compiler takes more registers, and
+            // a core holds fewer workgroups.
             iq4_copies: 16,
+            // A copy for each lane leaves no conflict. The 4B's output and down products gain 0.7 µs.
+            lone_iq4_copies: 32,
             // Few tiles leave most cores idle, where threads can share a tile among several. Many
             // keep memory busy on threads until a fragment is full.
             matrix_rows: vec![[0, 17], [40, 4], [256, 8]],
@@ -247,6 +252,7 @@ impl Tuning {
             expert_tokens: 2,
             unsorted_rows: 2,
             iq4_copies: 4,
+            lone_iq4_copies: 4,
             matrix_rows: vec![[0, 8]],
             half_scale_rows: vec![[0, 8]],
             chain_threads: 3000,
@@ -298,7 +304,8 @@ impl Tuning {
             self.head_threads,
             self.longest_split_at,
         ];
-        let powers = [self.expert_tokens, self.iq4_copies, self.flash_subgroups];
+        let powers =
+            [self.expert_tokens, self.iq4_copies, self.lone_iq4_copies, self.flash_subgroups];
         let aheads = self.matrix_ahead.iter().chain(&self.long_ahead);
         let threads =
             [self.split_threads, self.matrix_split_threads, self.merge_threads, self.pack_threads];

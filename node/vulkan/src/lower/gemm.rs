@@ -47,7 +47,7 @@ impl Lowering<'_> {
         let tiles = if routed { &tuning.expert_tiles } else { &tuning.tiles };
         let mut possible = (tiles.iter().filter(|[_, columns, ..]| !gated || *columns >= 64))
             .filter_map(|&tile| {
-                self.iq4_copies(products).find_map(|copies| {
+                self.iq4_copies(products, tuning.iq4_copies).find_map(|copies| {
                     Some((tile, copies, self.tile_threads(tile, copies * 1024)?))
                 })
             });

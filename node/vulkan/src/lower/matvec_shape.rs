@@ -168,7 +168,9 @@ impl Lowering<'_> {
         let (tokens, copies) = (n..=tuning.matrix_tokens.max(n))
             .step_by(n)
             .filter_map(|tokens| {
-                self.iq4_copies(products).map(|copies| (tokens, copies)).find(fits)
+                self.iq4_copies(products, tuning.iq4_copies)
+                    .map(|copies| (tokens, copies))
+                    .find(fits)
             })
             .min_by_key(cost)?;
         let dispatch = Dispatch::new(file, threads)
@@ -244,8 +246,11 @@ impl Lowering<'_> {
                 <= capabilities.shared_bytes
                 && threads(tokens) <= capabilities.max_threads
         };
+        let is_lone = self.rows == 1 && !self.is_routed(first) && y <= tuning.cores;
+        let copies = self
+            .iq4_copies(products, if is_lone { tuning.lone_iq4_copies } else { tuning.iq4_copies });
         let (tokens, copies) = halving(most_tokens)
-            .flat_map(|tokens| self.iq4_copies(products).map(move |copies| (tokens, copies)))
+            .flat_map(|tokens| copies.clone().map(move |copies| (tokens, copies)))
             .find(fits)?;
 
         let dispatch = Dispatch::new(file, threads(tokens))

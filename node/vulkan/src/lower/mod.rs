@@ -218,9 +218,13 @@ impl Lowering<'_> {
     }
 
     /// The copies of the IQ4 table that some products could have, most first. Without IQ4, none.
-    fn iq4_copies(&self, products: &[MatMul]) -> impl Iterator<Item = usize> + Clone + use<> {
+    fn iq4_copies(
+        &self,
+        products: &[MatMul],
+        most: usize,
+    ) -> impl Iterator<Item = usize> + Clone + use<> {
         let needed = self.reads_iq4(products.iter().map(|product| product.weight));
-        halving(if needed { self.context.target.tuning.iq4_copies } else { 0 })
+        halving(if needed { most } else { 0 })
     }
 
     /// The shapes and types of some products, for a label, and the bytes that they read.

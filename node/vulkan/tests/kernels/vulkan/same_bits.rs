@@ -89,5 +89,7 @@ fn a_model_with_a_history_gives_the_same_bits_in_any_batch() {
 
 #[test]
 fn a_device_without_matrices_gives_the_same_bits_in_any_batch() {
-    check(Shape::TINY_LLAMA, Mix::Iq4Xs, r#"{"matrices": false}"#);
+    // With this many cores, a lone row has more copies of the IQ4 table than a batch.
+    let tuning = r#"{"matrices": false, "cores": 64, "iq4_copies": 4, "lone_iq4_copies": 32}"#;
+    check(Shape::TINY_LLAMA, Mix::Iq4Xs, tuning);
 }
