@@ -26,12 +26,17 @@ async fn canaries_pass_beside_any_traffic_and_catch_drift_that_begins_past_2048_
             rig.answer(rig.request(length)).await;
         }
     };
+    // A tiny model's pacer may be done before the client is held. That round has no pace.
+    let paced = async {
+        rig.coordinator.model(|model| health(model).pace.is_some()).await;
+        rig.baseline().await
+    };
     let watched = tokio::select! {
         () = client => return,
-        watched = rig.baseline() => watched,
+        watched = paced => watched,
     };
     assert_eq!(watched.checks["canaries"], "passed, to a depth of 2144");
-    assert!(watched.incidents.is_empty() && watched.pace.is_some());
+    assert_eq!(watched.incidents, []);
 
     rig.drill(DrillRequest { past_depth: Some(2048), ..drill(DrillKind::Drift, "decode_split") })
         .await;
