@@ -152,7 +152,7 @@ impl Tuning {
             // 1 copy was 9% slower, and 32 were 3%: with them the compiler takes more registers, and
             // a core holds fewer workgroups.
             iq4_copies: 16,
-            // A copy for each lane leaves no conflict. The 4B's output and down products gain 0.7 µs.
+            // A copy for each lane leaves no conflict. The 4B decodes 2% faster.
             lone_iq4_copies: 32,
             // Few tiles leave most cores idle, where threads can share a tile among several. Many
             // keep memory busy on threads until a fragment is full.
